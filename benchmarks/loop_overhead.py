@@ -1,9 +1,9 @@
-"""What the loop adds to an update in each recipe's built-in example, at its defaults; and what a second process gains.
+"""What the loop adds over a whole run of each recipe's built-in example, and what a second process gains.
 
     python -m benchmarks.loop_overhead
 
 The work of an update is the recipe's step, the backward pass, the gradient's norm, the optimizer, the moving average
-and `after_update`. Loading batches and all else count as overhead.
+and `after_update`. Loading batches and all else count as overhead. Validation and checkpoints are left out.
 """
 
 import contextlib
@@ -22,16 +22,14 @@ from pathlib import Path
 from unittest import mock
 
 from accelerate import Accelerator
-from accelerate.optimizer import AcceleratedOptimizer
 
+from benchmarks.dna_scale import write_csv
 from lmtools import Run
 from lmtools.templates import templates
 from lmtools.train import ema, loop, update
 
-STEPS = 150
 
-
-def overhead(recipe):
+def overhead(recipe, flags=""):
     seconds = Counter()
 
     def clocked(name, function):
@@ -44,20 +42,14 @@ def overhead(recipe):
 
         return call
 
-    def fit(run, model, task, train, valid, *others, real=Run.fit, **options):
+    def fit(run, model, task, train, valid, optimizer, *others, real=Run.fit, **options):
+        optimizer.step = clocked("work", optimizer.step)
         after = task.after_update and clocked("work", task.after_update)
-        real(
-            run,
-            model,
-            replace(task, step=clocked("work", task.step), after_update=after),
-            train,
-            None,
-            *others,
-            **options,
-        )
+        task = replace(task, step=clocked("work", task.step), after_update=after)
+        real(run, model, task, train, None, optimizer, *others, **options)
         raise StopIteration
 
-    parts = [(Accelerator, "backward"), (AcceleratedOptimizer, "step"), (ema.Ema, "update"), (update, "_total_norm")]
+    parts = [(Accelerator, "backward"), (ema.Ema, "update"), (update, "_total_norm")]
     with contextlib.ExitStack() as stack:
         for kind, (owner, name) in [*(("work", part) for part in parts), ("all", (loop.Loop, "run"))]:
             stack.enter_context(mock.patch.object(owner, name, clocked(kind, getattr(owner, name))))
@@ -65,10 +57,9 @@ def overhead(recipe):
         stack.enter_context(mock.patch.object(Run, "fit", fit))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         with contextlib.suppress(StopIteration), contextlib.redirect_stderr(io.StringIO()):
-            importlib.import_module(f"lmtools.recipes.{recipe}").main(
-                f"--max_steps {STEPS} --output_dir {folder}".split()
-            )
-    return f"| `{recipe}` | {1000 * seconds['all'] / STEPS:.1f} ms | {1 - seconds['work'] / seconds['all']:.1%} |"
+            importlib.import_module(f"lmtools.recipes.{recipe}").main(f"{flags} --output_dir {folder}".split())
+        steps = json.loads(Path(folder, "log.jsonl").read_text().splitlines()[-1])["step"]
+    return f"{steps:,} | {1000 * seconds['all'] / steps:.1f} ms | {1 - seconds['work'] / seconds['all']:.1%} |"
 
 
 def throughput(processes, flags):
@@ -91,10 +82,14 @@ def throughput(processes, flags):
 
 
 def main():
-    print("| Recipe | An update | Data and loop |")
+    print("| Recipe | Updates | An update | Data and loop |")
     for name, path in templates().items():
         if path.suffix == ".py":
-            print(overhead(name), flush=True)
+            print(f"| `{name}` | {overhead(name)}", flush=True)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, LMTOOLS_CACHE=folder):
+        write_csv(Path(folder, "train.csv"), 50_000)
+        figures = overhead("deepsea", f"--train {folder}/train.csv --max_steps 200")
+        print(f"| `deepsea`, 1,000 bases and 919 labels | {figures}", flush=True)
     for flags in ("--max_steps 200 --log_every 10", "--model bert --max_steps 12 --log_every 1"):
         one, two = throughput(1, flags), throughput(2, flags)
         print(f"{flags}: {one:,.0f} examples/s on one process, {two:,.0f} on two ({two / one:.2f}x)")

@@ -43,7 +43,7 @@ def compare_training(folder, generator, batches):
         epoch = Epoch(number=0, seed=0, training=True, batch_size=BATCH)
         for key in batches.plan(epoch)[:STEPS]:
             batch = batches.load(key, epoch)
-            ids, source_lengths, lengths, chosen = batch["inputs"].values()
+            ids, source_lengths, lengths, chosen, _ = batch["inputs"].values()
             segments, visible = lay_out(generator.model.config, source_lengths, lengths, PADDED)
             mask = torch.where(visible, 0, torch.finfo().min)[:, None]
             hidden = model.bert(F.pad(ids, (0, PADDED - ids.shape[1])), mask, segments).last_hidden_state

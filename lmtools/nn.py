@@ -7,12 +7,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lmtools.devices import has_queue
+
 _LEVELS = 1 << 16
 
 
 def parts(**modules: nn.Module) -> Any:
     """A module that only names others, so that weights get the keys that a checkpoint has."""
     return nn.ModuleDict(modules)
+
+
+def true_places(mask: Tensor, count: int | None) -> tuple[Tensor, ...]:
+    """The indices along each axis. Unless it is told their `count`, the host has to wait for a GPU to learn it."""
+    if count is None or not has_queue(mask.device):
+        return mask.nonzero(as_tuple=True)
+    return mask.nonzero_static(size=count).unbind(1)
 
 
 def wide_linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:

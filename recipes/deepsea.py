@@ -32,7 +32,7 @@ def loss(logits: Tensor, targets: Tensor, classifier: dna.Classifier) -> Tensor:
     known, targets = ~targets.isnan(), targets.nan_to_num()
     match classifier.labels.kind:
         case "binary":
-            weight = logits.new_tensor(classifier.pos_weight)
+            weight = logits.new_full((), classifier.pos_weight)
             losses = F.binary_cross_entropy_with_logits(logits, targets, pos_weight=weight, reduction="none")
         case "class":
             weights = classifier.class_weights(logits.device)

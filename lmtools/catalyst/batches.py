@@ -28,12 +28,13 @@ def deal(sizes: np.ndarray, hands: int) -> np.ndarray:
 def labels(split: Split, args: AtomArgs) -> Batch:
     batch: Batch = {"energy": torch.from_numpy(split["energy"]), "counts": {"examples": len(split)}}
     if "forces" in split.entry:
-        is_free = ~split.by_atom("fixed")
+        entry, atoms = split.entry, split.atom_rows()
+        is_free = ~entry["fixed"][atoms]
         weights = is_free | (not args.train_on_free_atoms)
         if args.tag_specific_weights:
-            weights = np.array(args.tag_specific_weights)[split.by_atom("tags")]
+            weights = np.array(args.tag_specific_weights)[entry["tags"][atoms]]
         batch["counts"]["weighted atoms"] = float(weights.sum())
-        arrays = {"forces": split.by_atom("forces"), "weights": weights.astype(np.float32)}
+        arrays = {"forces": entry["forces"].take(atoms, 0), "weights": weights.astype(np.float32)}
         arrays["is_scored"] = is_free | (not args.eval_on_free_atoms)
         batch |= {name: torch.from_numpy(values) for name, values in arrays.items()}
     return batch

@@ -42,7 +42,7 @@ class Split:
         return self.entry[name][self.rows]
 
     def select(self, indices: Any) -> "Split":
-        return replace(self, rows=self.rows[indices])
+        return Split(self.source, self.entry, self.rows[indices])
 
     def sample(self) -> "Split":
         return self.select(slice(None, None, -(-len(self) // _MOST_TO_FIT)))
@@ -51,12 +51,13 @@ class Split:
     def atom_counts(self) -> np.ndarray:
         return self["atom_counts"].astype(np.int64)
 
-    def by_atom(self, name: str) -> np.ndarray:
-        """A value for each atom, with the structures end to end."""
+    def atom_rows(self) -> np.ndarray:
+        """In the entry's arrays of atoms, with the structures end to end."""
         counts = self.atom_counts
-        return self.entry[name][
-            np.repeat(self.entry["numbers.ends"][self.rows] - counts.cumsum(), counts) + np.arange(counts.sum())
-        ]
+        return (self["numbers.ends"] - counts.cumsum()).repeat(counts) + np.arange(counts.sum())
+
+    def by_atom(self, name: str) -> np.ndarray:
+        return self.entry[name][self.atom_rows()]
 
     def compositions(self) -> Any:
         """Atoms by (structure, atomic number)."""

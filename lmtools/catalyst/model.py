@@ -12,6 +12,7 @@ from transformers.utils import ModelOutput
 from lmtools.catalyst.graph import Graph
 from lmtools.catalyst.painn import PaiNN
 from lmtools.catalyst.schnet import SchNet
+from lmtools.devices import to_device
 
 NETWORKS = {"schnet": SchNet, "painn": PaiNN}
 
@@ -89,7 +90,8 @@ class PotentialModel(PreTrainedModel):
                 forces = pulls.new_zeros(len(numbers), 3).index_add_(0, pairs[0], pulls).index_add_(0, pairs[1], -pulls)
         shares = shares * config.energy_std
         if config.element_energies:
-            shares = shares + shares.new_tensor(config.element_energies)[numbers]
+            references = torch.tensor(config.element_energies, dtype=torch.float64)
+            shares = shares + to_device(references, shares.device)[numbers]
         energy = shares.new_full(atom_counts.shape, config.energy_mean).index_add_(0, owners, shares)
         forces = forces.to(vectors.dtype) * config.forces_std if config.has_forces else None
         return PotentialOutput(energy, forces, hidden.detach())

@@ -60,17 +60,16 @@ def _is_among_nearest(atoms: np.ndarray, distances: np.ndarray, count: int) -> n
 
 def collate(numbers: Sequence[np.ndarray], pairs: Sequence[Pairs], dtype: Any = torch.float32) -> dict[str, Any]:
     """A model's inputs for structures laid end to end. All mutual pairs come first."""
-    counts = np.array([len(some) for some in numbers])
-    atoms = [one.atoms + first for one, first in zip(pairs, counts.cumsum() - counts, strict=True)]
-
-    def mutual_first(arrays: Sequence[np.ndarray]) -> torch.Tensor:
-        halves = [(array[: one.mutual], array[one.mutual :]) for array, one in zip(arrays, pairs, strict=True)]
-        return torch.from_numpy(np.concatenate([half[side] for side in (0, 1) for half in halves]))
-
+    counts, sizes = np.array([len(some) for some in numbers]), [len(one.atoms) for one in pairs]
+    atoms = np.add(np.concatenate([one.atoms for one in pairs]).T, (counts.cumsum() - counts).repeat(sizes), order="C")
+    vectors, mutual = np.concatenate([one.vectors for one in pairs]), sum(one.mutual for one in pairs)
+    if mutual < len(vectors):
+        order = np.concatenate([np.arange(len(one.atoms)) >= one.mutual for one in pairs]).argsort(stable=True)
+        atoms, vectors = atoms.take(order, 1), vectors[order]
     return {
-        "numbers": torch.from_numpy(np.concatenate(numbers).astype(np.int64)),
+        "numbers": torch.from_numpy(np.concatenate(numbers, dtype=np.int64)),
         "atom_counts": torch.from_numpy(counts),
-        "pairs": mutual_first(atoms).T.contiguous(),
-        "vectors": mutual_first([one.vectors for one in pairs]).to(dtype),
-        "mutual": sum(one.mutual for one in pairs),
+        "pairs": torch.from_numpy(atoms),
+        "vectors": torch.from_numpy(vectors).to(dtype),
+        "mutual": mutual,
     }

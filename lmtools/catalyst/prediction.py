@@ -16,6 +16,7 @@ from lmtools.catalyst.neighbours import collate, find_pairs
 from lmtools.catalyst.structure import Structure, ase
 from lmtools.data.batches import in_blocks
 from lmtools.data.output import TABLE_OUTPUTS, check_output, embeddings_writer, text_writer, write_table
+from lmtools.devices import all_to_device
 from lmtools.errors import UsageError, shown
 from lmtools.files import written_whole
 from lmtools.weights import best_device
@@ -37,7 +38,7 @@ def apply_model(model: Any, structures: Sequence[Structure]) -> list[Prediction]
         refuse_unseen(set(one.numbers.tolist()), model.config, one.place)
     pairs = [find_pairs(one.positions, one.cell, one.pbc, model.config, one.place) for one in structures]
     inputs = collate([one.numbers for one in structures], pairs, model.dtype)
-    output = model(**{name: value if name == "mutual" else value.to(model.device) for name, value in inputs.items()})
+    output = model(**all_to_device(inputs, model.device))
     cuts = inputs["atom_counts"].cumsum(0)[:-1].tolist()
     forces: Any = [None] * len(structures) if output.forces is None else np.split(output.forces.numpy(force=True), cuts)
     embeddings = [rows.mean(0) for rows in np.split(output.last_hidden_state.numpy(force=True), cuts)]

@@ -13,6 +13,7 @@ T = TypeVar("T")
 Batch = dict[str, Any]  # tensors, nested as you like, and "counts": {"examples": n, ...}
 
 DEFAULT_BATCH_SIZE = 64  # of the commands that use a trained model
+_LEAP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # numpy's own between PCG64 streams
 _UPDATES_SORTED_TOGETHER = 8  # with more, an update would hold too few kinds of example
 
 
@@ -64,6 +65,17 @@ class Epoch:
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
         return (mixed >> np.uint64(11)) / 2.0**53
+
+    def uniform_rows(self, examples: np.ndarray, count: int) -> np.ndarray:
+        """`count` such numbers for each example. A larger count only adds columns."""
+        # Each example has its own stretch of one stream, and leaping there is ten times cheaper than seeding.
+        rng, rows, position = self.rng(0, 0, 0), np.empty((len(examples), count)), 0
+        stream: Any = rng.bit_generator
+        for row, example in zip(rows, examples.tolist(), strict=True):
+            stream.advance((example * _LEAP - position) % (1 << 128))
+            rng.random(out=row)
+            position = example * _LEAP + count
+        return rows
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from lmtools.files import (
     written_whole,
 )
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2  # raise it whenever a reader stores something else
 _WORTH_REMEMBERING = 1 << 26
 
 
@@ -124,6 +124,12 @@ class Entry:
     def fingerprint(self, rows: np.ndarray) -> str:
         """That of a split: these rows of all the arrays."""
         return value_digest([self.digest(), xxhash.xxh3_128_hexdigest(rows.astype(np.int64).tobytes())])
+
+    def joined(self, name: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These rows end to end, and their lengths. For short rows it is quicker than `ragged`."""
+        ends = self[f"{name}.ends"]
+        lengths = ends[rows] - np.where(rows > 0, ends[rows - 1], 0)
+        return self[name][np.repeat(ends[rows] - lengths.cumsum(), lengths) + np.arange(lengths.sum())], lengths
 
     def lengths(self, name: str) -> np.ndarray:
         return np.diff(self[f"{name}.ends"], prepend=0)

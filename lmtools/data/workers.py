@@ -1,5 +1,6 @@
 """Converting blocks on all cores, in order and in bounded memory."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -29,6 +30,7 @@ def allowed_cores() -> int:
 def _start(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
+    gc.freeze()  # a collection would write to every object of the parent's, and so copy its page
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_parent() -> None:

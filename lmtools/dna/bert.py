@@ -6,6 +6,7 @@ Pad tokens are dropped, and the last layer computes only the row that the classi
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import BertConfig, PreTrainedModel
@@ -52,17 +53,23 @@ class _Layer(nn.Module):
 
     def forward(self, hidden: Tensor, packing: Packing, first_only: bool) -> Tensor:
         """(tokens, width) to the same, or to (sequences, width) with `first_only`."""
-        config, project = self.config, self.attention.self
+        config = self.config
         rate = config.attention_probs_dropout_prob if self.training else 0.0
         source = self.pre_attention_ln(hidden) if self.norms_first else hidden
         if first_only:
             hidden, context = hidden[packing.firsts], self._attend_from_first(source, packing, rate)
         else:
-            query, key, value = project.query(source), project.key(source), project.value(source)
-            context = packing.attend(query, key, value, config.num_attention_heads, rate)
+            context = packing.attend(self._project(source), config.num_attention_heads, rate)
         hidden = self._add(hidden, context, self.attention.output)
         source = self.post_attention_ln(hidden) if self.norms_first else hidden
         return self._add(hidden, self.activation(self.intermediate.dense(source)), self.output)
+
+    def _project(self, source: Tensor) -> Tensor:
+        """Queries, keys and values side by side. As one product, they share the cast and the sum of their gradients."""
+        linears = list(self.attention.self.values())
+        if any(type(linear) is not nn.Linear for linear in linears):  # adapters
+            return torch.cat([linear(source) for linear in linears], 1)
+        return F.linear(source, torch.cat([one.weight for one in linears]), torch.cat([one.bias for one in linears]))
 
     def _add(self, hidden: Tensor, branch: Tensor, output: Any) -> Tensor:
         hidden = hidden + dropout(output.dense(branch), self.config.hidden_dropout_prob, self.training)
@@ -115,10 +122,14 @@ class FastBertForSequenceClassification(PreTrainedModel):
         attention_mask: Tensor | None = None,
         token_type_ids: Tensor | None = None,
         output_hidden_states: bool = False,
+        token_count: int | None = None,
     ) -> Any:
-        """With `output_hidden_states`, `hidden_states` has the last layer's state of every token."""
+        """With `output_hidden_states`, `hidden_states` has the last layer's state of every token.
+
+        `token_count`, the sum of the mask, saves waiting for a GPU.
+        """
         config, encoder = self.config, self.bert.encoder
-        packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
+        packing = Packing(torch.ones_like(input_ids) if attention_mask is None else attention_mask, token_count)
         hidden = self._embed(input_ids, token_type_ids, packing)
         for layer in encoder.layer:
             inputs = hidden, packing, layer is encoder.layer[-1] and not output_hidden_states

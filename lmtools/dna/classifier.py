@@ -14,6 +14,7 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from lmtools.data.batches import in_blocks
+from lmtools.devices import all_to_device, to_device
 from lmtools.dna.encoding import Encoder
 from lmtools.dna.labels import Labels
 from lmtools.weights import quiet_transformers
@@ -36,7 +37,8 @@ class Classifier:
         """Logits as log-odds for each output, without the inflation from `pos_weight`; or as measurements."""
         logits = logits.detach().float()
         if self.labels.kind == "regression":
-            return logits * logits.new_tensor(self.labels.std) + logits.new_tensor(self.labels.mean)
+            std, mean = to_device(torch.tensor([self.labels.std, self.labels.mean]), logits.device)
+            return logits * std + mean
         if self.labels.kind == "binary":
             return logits - math.log(self.pos_weight)
         logits = logits - self.class_weights(logits.device).log()
@@ -45,7 +47,7 @@ class Classifier:
 
     def class_weights(self, device: torch.device) -> Tensor:
         """Of two classes, the second is the positive one."""
-        return torch.tensor([1.0] * (len(self.labels.classes) - 1) + [self.pos_weight], device=device)
+        return to_device(torch.tensor([1.0] * (len(self.labels.classes) - 1) + [self.pos_weight]), device)
 
     def merge_strands(self, scores: Tensor) -> Tensor:
         """Average the first half of the rows with the second: as probabilities, like DeepSEA's predictor."""
@@ -82,7 +84,7 @@ class Classifier:
         try:
             for batch in in_blocks(rows, batch_size):
                 inputs = self.encoder.pad(batch)
-                logits = self.model(**{name: value.to(self.model.device) for name, value in inputs.items()}).logits
+                logits = self.model(**all_to_device(inputs, self.model.device)).logits
                 features = seen.pop()
                 if features.ndim == 3:  # a causal model scores every token, and keeps the last
                     features = features[torch.arange(len(features)), inputs["attention_mask"].sum(1) - 1]

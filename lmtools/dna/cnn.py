@@ -76,8 +76,8 @@ class MotifCnnForSequenceClassification(_Cnn):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Any:
         config, cnn = self.config, self.cnn
-        is_padded = attention_mask is not None and not attention_mask.all()
-        mask = attention_mask if attention_mask is not None and is_padded else torch.ones_like(input_ids[:1])
+        is_padded = attention_mask is not None
+        mask = torch.ones_like(input_ids[:1]) if attention_mask is None else attention_mask
         lengths = -(-mask.sum(1, keepdim=True) // config.pool)  # in pooled positions
 
         widest = max(config.motif_widths)

@@ -18,6 +18,7 @@ class Encoder:
     """Uses any Hugging Face tokenizer. `max_length` includes the tokens that it puts at the ends."""
 
     is_fixed = False
+    counts_tokens = False  # for a model that drops the padding
 
     def __init__(self, tokenizer: Any, max_length: int | None) -> None:
         self.tokenizer, self.max_length = tokenizer, max_length
@@ -47,13 +48,14 @@ class Encoder:
             rows.append(np.array(self._before + ids + self._after, self._type))
         return rows, cut
 
-    def pad(self, rows: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
+    def pad(self, rows: Sequence[np.ndarray]) -> dict[str, Any]:
         """Pad on the right, as far as the longest row."""
         lengths = np.fromiter(map(len, rows), np.int64, len(rows))
         mask = np.arange(lengths.max()) < lengths[:, None]
         ids = np.full(mask.shape, self.tokenizer.pad_token_id, np.int64)
         ids[mask] = np.concatenate(rows)
-        return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask.astype(np.int64))}
+        inputs = {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask.astype(np.int64))}
+        return inputs | ({"token_count": int(lengths.sum())} if self.counts_tokens else {})
 
 
 class BaseEncoder(Encoder):
@@ -67,13 +69,22 @@ class BaseEncoder(Encoder):
         self._table = table.tobytes()
 
     def encode(self, sequences: Sequence[bytes]) -> tuple[list[np.ndarray], np.ndarray]:
-        rows, cut = [], self.cut_bases(np.fromiter(map(len, sequences), np.int64, len(sequences)))
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        rows, cut = [], self.cut_bases(lengths)
+        if len(set(lengths.tolist())) == 1 and not cut[0] and not self.is_fixed:  # the usual batch, in one call
+            return list(np.frombuffer(b"".join(sequences).translate(self._table), np.uint8).reshape(len(cut), -1)), cut
         for sequence, excess in zip(sequences, cut.tolist(), strict=True):
             kept = sequence[excess // 2 :][: self.max_length]
             if self.is_fixed and self.max_length:
                 kept = (b"N" * ((self.max_length - len(kept)) // 2) + kept).ljust(self.max_length, b"N")
             rows.append(np.frombuffer(kept.translate(self._table), np.uint8))
         return rows, cut
+
+    def pad(self, rows: Sequence[np.ndarray]) -> dict[str, Any]:
+        """Rows of one length get no mask."""
+        if len(set(map(len, rows))) > 1:
+            return super().pad(rows)
+        return {"input_ids": torch.from_numpy(np.concatenate(rows, dtype=np.int64).reshape(len(rows), -1))}
 
     def cut_bases(self, lengths: np.ndarray) -> np.ndarray:
         return np.maximum(lengths - self.max_length, 0) if self.max_length else np.zeros_like(lengths)

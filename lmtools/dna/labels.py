@@ -62,15 +62,17 @@ def names_for(count: int, names_file: Path | None) -> list[str]:
 
 
 def store_binary(writer: Writer, positive: np.ndarray, missing: np.ndarray | None = None) -> None:
-    writer.append("positive", np.packbits(positive, axis=1))
-    writer.append("missing", np.packbits(np.zeros_like(positive) if missing is None else missing, axis=1))
+    """Most labels are 0, so a row lists its others: twice the column's number, plus one if the label is missing."""
+    width, missing = positive.shape[1], np.zeros(positive.shape, bool) if missing is None else missing
+    rows, columns = np.divmod(np.flatnonzero(np.logical_or(positive, missing)), width)
+    codes = (2 * columns + missing[rows, columns]).astype(np.min_scalar_type(2 * width))
+    writer.append_ragged("nonzero", codes, np.bincount(rows, minlength=len(positive)))
 
 
 def read_targets(entry: Entry, rows: np.ndarray, columns: Sequence[str]) -> np.ndarray:
     """(rows, columns) in float32, with NaN for what is missing."""
     if "values" in entry:
         return entry["values"][rows]
-    targets = np.unpackbits(entry["positive"][rows], axis=1, count=len(columns)).astype(np.float32)
-    if (missing := entry["missing"][rows]).any():
-        targets[np.unpackbits(missing, axis=1, count=len(columns)).view(bool)] = np.nan
+    (codes, counts), targets = entry.joined("nonzero", rows), np.zeros((len(rows), len(columns)), np.float32)
+    targets[np.repeat(np.arange(len(rows)), counts), codes >> 1] = np.where(codes & 1, np.nan, 1)
     return targets

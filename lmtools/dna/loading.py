@@ -97,6 +97,8 @@ def _build(
         else _token_encoder(config, source, args, train, trust_remote_code)
     )
 
+    encoder.counts_tokens = issubclass(model_class, FastBertForSequenceClassification)
+
     remote = {"trust_remote_code": trust_remote_code} if model_class is AutoModelForSequenceClassification else {}
     options: dict[str, Any]
     if source.pretrained:

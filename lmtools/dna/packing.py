@@ -1,26 +1,31 @@
 """A batch's real tokens in one matrix, with no padding, and attention over them."""
 
+from functools import cached_property
 from itertools import groupby
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmtools.nn import dropout
+from lmtools.nn import dropout, true_places
 
 
 class Packing:
     """Sequences lie end to end, shortest first, so that those of one length form a block that needs no mask."""
 
-    def __init__(self, attention_mask: Tensor) -> None:
+    def __init__(self, attention_mask: Tensor, token_count: int | None = None) -> None:
         mask = attention_mask.bool()
-        lengths, self.order = mask.sum(1).sort(stable=True)
+        self._lengths, self.order = mask.sum(1).sort(stable=True)
         self.mask = mask[self.order]
-        if not self.mask[:, 0].all():
+        if token_count is None and not self.mask[:, 0].all():
             raise ValueError("the first token of each sequence must be a real one: pad on the right")
-        self.rows, self.positions = self.mask.nonzero(as_tuple=True)
-        self.firsts = lengths.cumsum(0) - lengths
-        self.blocks = [(len(list(same)), length) for length, same in groupby(lengths.tolist())]
+        self.rows, self.positions = true_places(self.mask, token_count)
+        self.firsts = self._lengths.cumsum(0) - self._lengths
+
+    @cached_property
+    def blocks(self) -> list[tuple[int, int]]:
+        """How many sequences there are of each length, and that length."""
+        return [(len(list(same)), length) for length, same in groupby(self._lengths.tolist())]
 
     def pack(self, padded: Tensor) -> Tensor:
         """(sequences, positions, ...) in the batch's order, to (tokens, ...)."""
@@ -36,25 +41,25 @@ class Packing:
     def unsort(self, by_length: Tensor) -> Tensor:
         return by_length[self.order.argsort()]
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, heads: int, rate: float) -> Tensor:
-        """Self-attention within each sequence. All are (tokens, width); `rate` is the dropout on the weights."""
-        if query.device.type != "cpu":
-            return self.attend_padded(query, key, value, heads, rate)
-        sizes = [count * length for count, length in self.blocks]
-        contexts = []
-        for (count, length), *parts in zip(
-            self.blocks, query.split(sizes), key.split(sizes), value.split(sizes), strict=True
-        ):
-            q, k, v = (part.view(count, length, heads, -1).transpose(1, 2) for part in parts)
+    def attend(self, projected: Tensor, heads: int, rate: float) -> Tensor:
+        """Self-attention within each sequence, from queries, keys and values side by side to (tokens, width).
+
+        `rate` is the dropout on the weights.
+        """
+        if not projected.is_cpu:
+            return self.attend_padded(projected, heads, rate)
+        contexts, sizes = [], [count * length for count, length in self.blocks]
+        for (count, length), block in zip(self.blocks, projected.split(sizes), strict=True):
+            query, key, value = (part.transpose(1, 2) for part in block.view(count, length, 3, heads, -1).unbind(2))
             if rate:  # the CPU's fused kernel has no dropout
-                context = dropout(((q * q.shape[-1] ** -0.5) @ k.mT).softmax(-1), rate, True) @ v
+                context = dropout(((query * query.shape[-1] ** -0.5) @ key.mT).softmax(-1), rate, True) @ value
             else:
-                context = F.scaled_dot_product_attention(q, k, v)
+                context = F.scaled_dot_product_attention(query, key, value)
             contexts.append(context.transpose(1, 2).reshape(count * length, -1))
         return torch.cat(contexts)
 
-    def attend_padded(self, query: Tensor, key: Tensor, value: Tensor, heads: int, rate: float) -> Tensor:
+    def attend_padded(self, projected: Tensor, heads: int, rate: float) -> Tensor:
         """The same in one fused call, which suits a GPU better than a call for each block."""
-        q, k, v = (self.pad(part).unflatten(2, (heads, -1)).transpose(1, 2) for part in (query, key, value))
-        context = F.scaled_dot_product_attention(q, k, v, self.mask[:, None, None], dropout_p=rate)
+        query, key, value = self.pad(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+        context = F.scaled_dot_product_attention(query, key, value, self.mask[:, None, None], dropout_p=rate)
         return context.transpose(1, 2)[self.rows, self.positions].flatten(1)

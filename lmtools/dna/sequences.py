@@ -24,9 +24,9 @@ _CHANGES = {
     "kmers": "{:,} sequences joined from overlapping k-mers",
 }
 
-# The cache holds three letters in a byte, as digits of base 6. The dash fills a sequence's last byte.
-_DIGITS = bytes.maketrans(b"ACGTN-", bytes(range(6)))
-_TRIPLES = np.array(list(map(bytes, product(b"ACGTN-", repeat=3))), "S3")
+# The cache holds four bases in a byte. A sequence that has any N is followed by a bit for each base, set at those.
+_DIGITS = bytes.maketrans(b"ACGTN", bytes([0, 1, 2, 3, 0]))
+_QUADS = np.frombuffer(b"".join(map(bytes, product(BASES.encode(), repeat=4))), np.uint32)
 
 # A, C, G, T as 0 to 3, so that 3 minus a code is its complement; N is 4.
 CODES = np.full(256, 4, np.uint8)
@@ -77,26 +77,35 @@ def describe_changes(changes: Counter[str]) -> list[str]:
 def store(writer: Writer, sequences: Sequence[bytes]) -> None:
     """Add sequences to a cache entry, each with a hash that its reverse complement shares, and its count of N."""
     lengths = np.array(list(map(len, sequences)), np.int32)
-    padded = b"".join(sequence + b"-" * (-len(sequence) % 3) for sequence in sequences)
+    unknown = np.array([sequence.count(b"N") for sequence in sequences], np.int32)
+    padded = b"".join(sequence + b"A" * (-len(sequence) % 4) for sequence in sequences)
     digits = np.frombuffer(padded.translate(_DIGITS), np.uint8)
-    writer.append_ragged("bases", digits[::3] * 36 + digits[1::3] * 6 + digits[2::3], (lengths + 2) // 3)
+    packed, sizes = digits[::4] * 64 + digits[1::4] * 16 + digits[2::4] * 4 + digits[3::4], (lengths + 3) // 4
+    if rows := np.flatnonzero(unknown).tolist():
+        bits = [np.packbits(np.frombuffer(sequences[row], np.uint8) == ord("N")) for row in rows]
+        more = np.array(list(map(len, bits)), np.int32)
+        packed = np.insert(packed, np.repeat(sizes.cumsum()[rows], more), np.concatenate(bits))
+        sizes[rows] += more
+    writer.append_ragged("bases", packed, sizes)
     writer.append("lengths", lengths)
     hashes = [xxhash.xxh3_64_intdigest(min(sequence, reverse_complement(sequence))) for sequence in sequences]
     writer.append("hashes", np.array(hashes, np.uint64))
-    writer.append("unknown", np.array([sequence.count(b"N") for sequence in sequences], np.int32))
+    writer.append("unknown", unknown)
 
 
 def fetch(entry: Entry, rows: np.ndarray) -> list[bytes]:
-    packed = entry.ragged("bases", rows)
-    letters, starts = _TRIPLES.take(np.concatenate(packed)).tobytes(), accumulate(map(len, packed), initial=0)
-    return [
-        letters[3 * start : 3 * start + n] for start, n in zip(starts, entry["lengths"][rows].tolist(), strict=False)
-    ]
+    packed, lengths = entry.ragged("bases", rows), entry["lengths"][rows].tolist()
+    letters, starts = _QUADS.take(np.concatenate(packed)).tobytes(), accumulate(map(len, packed), initial=0)
+    found = [letters[4 * start : 4 * start + length] for start, length in zip(starts, lengths, strict=False)]
+    for at in np.flatnonzero(entry["unknown"][rows]).tolist():
+        is_unknown = np.unpackbits(packed[at][(lengths[at] + 3) // 4 :], count=lengths[at])
+        found[at] = np.where(is_unknown, np.uint8(ord("N")), np.frombuffer(found[at], np.uint8)).tobytes()
+    return found
 
 
 def rows_in(entry: Entry, bases: int) -> int:
     """How many rows hold about so many bases."""
-    return max(1, bases * len(entry["lengths"]) // (3 * len(entry["bases"])))
+    return max(1, bases * len(entry["lengths"]) // (4 * len(entry["bases"])))
 
 
 def kmer_codes(codes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

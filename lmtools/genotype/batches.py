@@ -75,10 +75,14 @@ def _masked(split: Genotypes, args: BatchArgs, people: np.ndarray, epoch: Epoch)
 def _with_targets(split: Genotypes, args: BatchArgs, examples: np.ndarray, epoch: Epoch) -> Batch:
     """A target need not be hidden: it is never in its own view."""
     dosages = split.select(examples % len(split)).dosages()
-    sites, (hidden, predicted) = dosages.shape[1], np.zeros((2, *dosages.shape), bool)
-    for row, rng in enumerate(map(epoch.rng, examples)):
-        hidden[row] = rng.random(sites, np.float32) < rng.uniform(0, args.mask_frac)
-        predicted[row, rng.choice(sites, min(sites, args.targets_per_person), replace=False)] = True
+    sites, count = dosages.shape[1], min(dosages.shape[1], args.targets_per_person)
+    draws = epoch.uniform_rows(examples, 2 + count + sites)
+    hidden = draws[:, -sites:] < draws[:, :1] * args.mask_frac
+    # One target from each of `count` stretches. Those differ in length, so they start at a random site.
+    bounds = np.arange(count + 1) * sites // count
+    targets = (draws[:, 1:2] * sites).astype(int) + bounds[:-1] + (draws[:, 2:-sites] * np.diff(bounds)).astype(int)
+    predicted = np.zeros(dosages.shape, bool)
+    predicted[np.arange(len(examples))[:, None], targets % sites] = True
     return _batch(dosages, hidden, predicted)
 
 

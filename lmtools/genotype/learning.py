@@ -1,15 +1,17 @@
 """How the tables learn. It depends on the seed, the step and the training people alone, so all processes agree."""
 
+import copy
 import math
 from typing import Any
 
 import numpy as np
 import torch
 
+from lmtools.devices import to_device
 from lmtools.genotype.args import ContextArgs
 from lmtools.genotype.calls import UNKNOWN
 from lmtools.genotype.cohort import Genotypes
-from lmtools.genotype.context import preferences
+from lmtools.genotype.context import Context, preferences
 
 _MOST_PEOPLE = 16_384  # kept in memory, at three bits a call
 _WORDS_AT_ONCE = 32  # of 64 people
@@ -24,11 +26,14 @@ class ContextLearner:
     def __init__(self, train: Genotypes, args: ContextArgs, seed: int) -> None:
         self._args, self._seed = args, seed
         self._panel = np.concatenate(list(map(as_bits, train.sample(_MOST_PEOPLE).site_blocks())))
+        self._on_host: Context | None = None  # a copy of tables that are on a GPU, which it would be slow to ask
 
     def __call__(self, model: Any, state: Any, sum_over_processes: object = None) -> None:
         if not self._args.context_lr:
             return
         args, context, (site_count, _, words) = self._args, model.context, self._panel.shape
+        if not context.candidates.is_cpu:
+            self._on_host = context = self._on_host or copy.deepcopy(context).cpu()
         rng = np.random.default_rng([self._seed, state.step])
         cycle, turn = divmod(state.step, args.batches_per_cycle)
         first = rng.integers(max(words - _WORDS_AT_ONCE, 0) + 1)
@@ -42,6 +47,10 @@ class ContextLearner:
             rates = np.where((candidates != before) | (known == 0), 1, args.context_lr * (measured != 0))
             context.candidates[sites] = torch.from_numpy(candidates).to(context.candidates)
             context.correlations[sites] = torch.from_numpy(known + rates * (measured - known)).to(context.correlations)
+        if context is not model.context:
+            rows = torch.from_numpy(due)
+            for table, learned in zip(model.context.buffers(), context.buffers(), strict=True):
+                table[to_device(rows, table.device)] = to_device(learned[rows], table.device)
 
     def _renewed(self, context: Any, sites: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The weakest candidates make way for newcomers. Where too few are found, the old ones stay."""

@@ -32,7 +32,7 @@ def log_likelihood(parameters: Tensor, pixels: Tensor, bits: int, as_original: b
     logits, means, log_scales, coefficients = _split(parameters, pixels.shape[3])
     gaps = targets - means
     if coefficients is not None:
-        green, from_red, from_green = (coefficients * targets[[0, 0, 1]]).unbind()
+        green, from_red, from_green = (coefficients * torch.cat([targets[:1], targets[:2]])).unbind()
         gaps = gaps - torch.stack([torch.zeros_like(green), green, from_red + from_green])
     sharpness = (-log_scales).exp()
     centre, half = gaps * sharpness, half_bin * sharpness

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import initialization as init
 
+from lmtools.devices import to_device
 from lmtools.molecule.chemistry import ATOM_FEATURES, BOND_FEATURES
 from lmtools.molecule.graph import Graph, Sum
 from lmtools.molecule.prelu import prelu_dropout
@@ -57,11 +58,11 @@ class _Hops(nn.Module):
         config, count = self.config, len(self.weight)
         depths = draw_depths(config.depth, count) if self.training else torch.full((count,), config.depth)
         depths, order = depths.sort(descending=True, stable=True)
-        results, hidden = [start] * count, start[None]
+        results, hidden, on_device = [start] * count, start[None], to_device(order, start.device)
         for hop in range(1, int(depths[0])):
             running, going_on = order[: len(depths[depths > hop])], len(depths[depths > hop + 1])
             gathered = messages(hidden).expand(len(running), -1, -1)  # at first, all get the same messages
-            hidden = self._update(start, gathered, running)
+            hidden = self._update(start, gathered, on_device[: len(running)])
             if going_on < len(running):
                 hidden, *done = hidden.split([going_on, *[1] * (len(running) - going_on)])
                 for index, result in zip(running[going_on:].tolist(), done, strict=True):

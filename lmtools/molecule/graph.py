@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lmtools.nn import true_places
+
 
 class Sum:
     """A sparse matrix, given by its entries. It is applied, and differentiated, by one gathering kernel."""
@@ -52,16 +54,15 @@ class _Summed(torch.autograd.Function):
         return ctx.matrix.transposed.multiply(gradient), None
 
 
-def owners(counts: Tensor) -> Tensor:
-    """For each of the rows that `counts` counts, the index of its count."""
-    return torch.repeat_interleave(counts)
+def owners(counts: Tensor, total: int | None) -> Tensor:
+    """For each of the `total` rows that `counts` counts, the index of its count."""
+    return torch.repeat_interleave(counts, output_size=total)
 
 
-def mean_by_molecule(counts: Tensor) -> Sum:
+def mean_by_molecule(counts: Tensor, total: int) -> Sum:
     """Over each molecule's rows; zeros for one that has none."""
-    molecules = owners(counts)
-    rows = torch.arange(len(molecules), device=counts.device)
-    return Sum(molecules, rows, 1 / counts[molecules], (len(counts), len(rows)))
+    molecules, rows = owners(counts, total), torch.arange(total, device=counts.device)
+    return Sum(molecules, rows, 1 / counts[molecules], (len(counts), total))
 
 
 @dataclass(frozen=True)
@@ -75,17 +76,22 @@ class Graph:
     over_feeding: Sum  # edges from the edges into their source, less their own reverse
 
 
-def make_graph(atoms: Tensor, bonds: Tensor, ends: Tensor, atom_counts: Tensor, padding_width: int) -> Graph:
+def make_graph(
+    atoms: Tensor, bonds: Tensor, ends: Tensor, atom_counts: Tensor, padding_width: int, edge_pairs: int | None = None
+) -> Graph:
     """The original pads each atom's neighbours to a common width with a row that does not stay zero, and its weights
-    rely on that. A `padding_width` gives each molecule such an atom and edge of its own, after all real ones."""
+    rely on that. A `padding_width` gives each molecule such an atom and edge of its own, after all real ones.
+
+    `edge_pairs` is the sum of the atoms' squared degrees. Without it, the host waits for a GPU to count them.
+    """
     sources, targets = ends.flatten(), ends.flip(1).flatten()
     edges = torch.cat([atoms[sources], bonds.repeat_interleave(2, 0)], 1)
     numbers = torch.arange(len(edges), device=ends.device)
     rows, incoming, weights, reverses = targets, numbers, torch.ones_like(numbers, dtype=atoms.dtype), numbers ^ 1
     if padding_width:
         pads = torch.arange(len(atom_counts), device=ends.device)
-        molecules = torch.cat([owners(atom_counts), pads])
-        degrees = targets.bincount(minlength=len(molecules))
+        molecules = torch.cat([owners(atom_counts, len(atoms)), pads])
+        degrees = torch.zeros_like(molecules).index_add_(0, targets, torch.ones_like(targets))
         widths = torch.full_like(pads, padding_width).scatter_reduce(0, molecules, degrees, "amax")
         rows = torch.cat([rows, torch.arange(len(molecules), device=ends.device)])
         incoming, weights = (
@@ -98,10 +104,11 @@ def make_graph(atoms: Tensor, bonds: Tensor, ends: Tensor, atom_counts: Tensor, 
 
     into = Sum(rows, incoming, weights, (len(atoms), len(edges)))
     counts = into.starts.diff()[sources]
-    fed = owners(counts)
+    fed = owners(counts, None if edge_pairs is None else edge_pairs + len(edges) * bool(padding_width))
     entries = torch.arange(len(fed), device=ends.device) + (into.starts[sources] - counts.cumsum(0) + counts)[fed]
-    feeding = into.weights[entries] - (into.columns[entries] == reverses[fed]).to(weights.dtype)
-    kept = feeding.nonzero()[:, 0]
+    is_reverse = into.columns[entries] == reverses[fed]
+    feeding = into.weights[entries] - is_reverse.to(weights.dtype)
+    (kept,) = true_places(~is_reverse | (fed >= len(numbers)), len(fed) - len(numbers))
     return Graph(
         atoms,
         edges,

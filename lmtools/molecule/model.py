@@ -14,7 +14,7 @@ from lmtools.molecule import encoder
 from lmtools.molecule.chemistry import DESCRIPTORS, MOTIFS
 from lmtools.molecule.encoder import VIEWS, sides
 from lmtools.molecule.graph import make_graph, mean_by_molecule
-from lmtools.nn import dropout
+from lmtools.nn import dropout, true_places
 
 _MOST_DEVIATIONS = 5  # a feature is cut off here: one giant molecule should not give a giant prediction
 
@@ -100,8 +100,10 @@ class GroverModel(PreTrainedModel):
     def _init_weights(self, module: nn.Module) -> None:
         encoder.initialise(module)
 
-    def encode(self, atoms: Tensor, bonds: Tensor, ends: Tensor, atom_counts: Tensor, **_: Any) -> dict[str, Tensor]:
-        embeddings = self.encoder(make_graph(atoms, bonds, ends, atom_counts, self.config.padding_width))
+    def encode(
+        self, atoms: Tensor, bonds: Tensor, ends: Tensor, atom_counts: Tensor, edge_pairs: int | None = None, **_: Any
+    ) -> dict[str, Tensor]:
+        embeddings = self.encoder(make_graph(atoms, bonds, ends, atom_counts, self.config.padding_width, edge_pairs))
         return {
             name: rows[: len(atoms) if name.startswith("atom") else 2 * len(bonds)] for name, rows in embeddings.items()
         }
@@ -114,13 +116,18 @@ class GroverModel(PreTrainedModel):
         atom_counts: Tensor,
         bond_counts: Tensor,
         features: Tensor | None = None,
+        edge_pairs: int | None = None,
+        most_atoms: int | None = None,
     ) -> Any:
-        """The molecules lie end to end. `ends` has each bond's two atoms, and `features` a row for each molecule."""
-        embeddings = self.encode(atoms, bonds, ends, atom_counts)
+        """The molecules lie end to end. `ends` has each bond's two atoms, and `features` a row for each molecule.
+
+        The last two save waiting for a GPU: the sum of the atoms' squared degrees, and the largest of `atom_counts`.
+        """
+        embeddings = self.encode(atoms, bonds, ends, atom_counts, edge_pairs)
         if self.config.kind == "pretrain":
             return self.pretraining_heads(embeddings, atom_counts, bond_counts)
         extra = [] if features is None else [self.scale_features(features)]
-        pooled = (self._read_out(embeddings[f"atom_{view}"], atom_counts) for view in VIEWS)
+        pooled = (self._read_out(embeddings[f"atom_{view}"], atom_counts, most_atoms) for view in VIEWS)
         return GroverOutput(
             torch.stack([head(torch.cat([rows, *extra], 1)) for head, rows in zip(self.heads, pooled, strict=True)])
         )
@@ -135,11 +142,11 @@ class GroverModel(PreTrainedModel):
             motifs[side] = torch.stack([self.motif_heads[name](pooled[name]) for name in heads])
         return GroverOutput(context_logits=contexts, motif_logits=motifs)
 
-    def _read_out(self, atoms: Tensor, counts: Tensor) -> Tensor:
+    def _read_out(self, atoms: Tensor, counts: Tensor, most: int | None) -> Tensor:
         if not self.config.self_attention:
-            return mean_by_molecule(counts)(atoms)
-        is_real = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-        padded = atoms.new_zeros(*is_real.shape, atoms.shape[1]).masked_scatter(is_real[..., None], atoms)
+            return mean_by_molecule(counts, len(atoms))(atoms)
+        is_real = torch.arange(most or int(counts.max()), device=counts.device) < counts[:, None]
+        padded = atoms.new_zeros(*is_real.shape, atoms.shape[1]).index_put(true_places(is_real, len(atoms)), atoms)
         return (self.readout(padded).masked_fill(~is_real[..., None], -torch.inf).softmax(1).mT @ padded).flatten(1)
 
     def scale_features(self, features: Tensor) -> Tensor:
@@ -161,7 +168,9 @@ class GroverModel(PreTrainedModel):
 
 
 def mean_pooled(embeddings: dict[str, Tensor], atom_counts: Tensor, bond_counts: Tensor) -> dict[str, Tensor]:
-    means = {"atom": mean_by_molecule(atom_counts), "bond": mean_by_molecule(2 * bond_counts)}
+    counts = {"atom": atom_counts, "bond": 2 * bond_counts}
+    totals = {name.partition("_")[0]: len(rows) for name, rows in embeddings.items()}
+    means = {side: mean_by_molecule(counts[side], total) for side, total in totals.items()}
     return {name: means[name.partition("_")[0]](rows) for name, rows in embeddings.items()}
 
 

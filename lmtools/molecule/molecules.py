@@ -105,7 +105,7 @@ def featurise(rows: Entry, purpose: str) -> Entry:
     return cached("molecules", [rows.digest("smiles", "smiles.ends"), purpose, version], build)
 
 
-def collate(graphs: dict[str, Sequence[np.ndarray]]) -> dict[str, torch.Tensor]:
+def collate(graphs: dict[str, Sequence[np.ndarray]]) -> dict[str, Any]:
     """The model's inputs, from each molecule's packed "atoms", "masses", "bonds" and "ends"."""
     atom_counts, bond_counts = (np.array(list(map(len, graphs[name]))) for name in ("atoms", "bonds"))
     atoms, masses, bonds, ends = (np.concatenate(graphs[name]) for name in GRAPH_ARRAYS)
@@ -117,7 +117,9 @@ def collate(graphs: dict[str, Sequence[np.ndarray]]) -> dict[str, torch.Tensor]:
         "bond_counts": bond_counts,
     }
     inputs["atoms"][:, chemistry.MASS_COLUMN] = masses * 0.01
-    return {name: torch.from_numpy(values) for name, values in inputs.items()}
+    degrees = np.bincount(inputs["ends"].ravel())
+    sizes = {"edge_pairs": int(degrees @ degrees), "most_atoms": int(atom_counts.max())}
+    return {name: torch.from_numpy(values) for name, values in inputs.items()} | sizes
 
 
 @dataclass(frozen=True)
@@ -149,5 +151,5 @@ class Molecules:
     def features(self, with_descriptors: bool) -> np.ndarray:
         return np.concatenate([self.all_features[self["rows"]], *[self["descriptors"]] * with_descriptors], 1)
 
-    def graphs(self) -> dict[str, torch.Tensor]:
+    def graphs(self) -> dict[str, Any]:
         return collate({name: self.ragged(name) for name in GRAPH_ARRAYS})

@@ -13,6 +13,7 @@ from lmtools.data import cells
 from lmtools.data.batches import DEFAULT_BATCH_SIZE, in_blocks
 from lmtools.data.columns import id_column
 from lmtools.data.output import TABLE_OUTPUTS, check_output, embeddings_writer, write_table
+from lmtools.devices import all_to_device
 from lmtools.errors import UsageError, listed
 from lmtools.molecule.chemistry import DESCRIPTORS
 from lmtools.molecule.inputs import open_molecules, read_features
@@ -52,9 +53,7 @@ def _blocks(
             inputs = collate({name: [one[name] for one in found.values()] for name in GRAPH_ARRAYS})
             inputs["features"] = torch.from_numpy(np.concatenate(extra, 1))
             with torch.no_grad():
-                numbers[list(found)] = compute({name: value.to(best_device()) for name, value in inputs.items()}).numpy(
-                    force=True
-                )
+                numbers[list(found)] = compute(all_to_device(inputs, best_device())).numpy(force=True)
         names = [(ids is not None and cells.clean(row.cells[ids])) or str(number + 1) for number, row in block]
         yield [list(pair) for pair in zip(names, texts, strict=True)], numbers
     if skipped:

@@ -13,7 +13,7 @@ from lmtools.errors import UsageError, listed
 from lmtools.text.args import ExampleArgs
 from lmtools.text.data import Data, Split
 from lmtools.text.generator import Generator
-from lmtools.text.layout import Layout, make_example
+from lmtools.text.layout import Layout, lay_out_pairs
 from lmtools.text.wordpieces import tokenised
 
 _MASKING_FLAGS = ("mask_prob_eos", "mask_source_words", "mask_whole_word", "skipgram_prb")
@@ -71,29 +71,23 @@ class _Pairs:
         return batch | {"origins": torch.tensor([[self.split_number, row] for row in firsts.tolist()])}
 
     def _collate(self, rows: np.ndarray, epoch: Epoch) -> Batch:
-        sides = zip(rows, self.tokens.ragged("source", rows), self.tokens.ragged("target", rows), strict=True)
-        examples = [
-            make_example(source, target, self.layout, self.args, epoch.rng(row)) for row, source, target in sides
-        ]
-        ids = np.zeros((len(rows), max(len(example.ids) for example in examples)), np.int64)
-        for row, example in enumerate(examples):
-            ids[row, : len(example.ids)] = example.ids
+        sources, targets = (self.tokens.ragged(side, rows) for side in ("source", "target"))
+        laid = lay_out_pairs(sources, targets, self.layout, self.args, rows, epoch)
         inputs = {
-            "input_ids": torch.from_numpy(ids),
-            "source_lengths": torch.tensor([example.source_length for example in examples]),
-            "lengths": torch.tensor([len(example.ids) for example in examples]),
-            "chosen": _places([example.chosen for example in examples]),
+            "input_ids": torch.from_numpy(laid.ids),
+            "source_lengths": torch.from_numpy(laid.source_lengths),
+            "lengths": torch.from_numpy(laid.lengths),
+            "chosen": torch.from_numpy(laid.chosen),
+            "token_count": int(laid.lengths.sum()),
         }
-        labels = torch.from_numpy(np.concatenate([example.labels for example in examples]))
+        labels = torch.from_numpy(laid.labels)
         batch: Batch = {"inputs": inputs, "labels": labels, "counts": {"targets": len(labels)}}
         if self.has_oracle and epoch.training:
             starts, marks = (
                 self.tokens.ragged("sentence_starts", rows),
                 self.split.entry.ragged("sentence_labels", rows),
             )
-            positions, kept = zip(
-                *(one.sentences(*rest) for one, *rest in zip(examples, starts, marks, strict=True)), strict=True
-            )
+            positions, kept = zip(*map(laid.sentences, range(len(rows)), starts, marks), strict=True)
             inputs["sentences"], batch["sentence_labels"] = _places(positions), torch.from_numpy(np.concatenate(kept))
-            batch["counts"]["sentences"] = len(inputs["sentences"])
+            batch["counts"]["sentences"] = len(batch["sentence_labels"])
         return batch

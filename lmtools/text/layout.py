@@ -1,10 +1,12 @@
-"""One training example: how a pair is cut to length, framed, and masked."""
+"""Training examples: how pairs are cut to length, framed, and masked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from lmtools.data.batches import Epoch
 from lmtools.text.args import ExampleArgs
 from lmtools.text.wordpieces import token_id
 
@@ -48,62 +50,100 @@ class Layout:
         return np.minimum(lengths[0], self.budget - target), target - extra
 
 
-class Example(NamedTuple):
-    ids: np.ndarray  # as the model gets them
-    source_length: int  # with its two frame tokens
-    chosen: np.ndarray  # positions
-    labels: np.ndarray
-    cut_in_front: int
+class Laid(NamedTuple):
+    """Examples as the model gets them."""
 
-    def sentences(self, starts: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The positions and labels of the oracle's sentences that begin within what is left of the source."""
-        offsets = starts - self.cut_in_front
-        kept = np.flatnonzero((offsets >= 0) & (offsets < self.source_length - 2))[:_MOST_SENTENCES]
+    ids: np.ndarray  # padded on the right with 0
+    source_lengths: np.ndarray  # with the two frame tokens
+    lengths: np.ndarray
+    chosen: np.ndarray  # rows of (example, position)
+    labels: np.ndarray
+    cut_in_front: np.ndarray
+
+    def sentences(self, row: int, starts: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions and labels of the oracle's sentences that begin within what is left of a source."""
+        offsets = starts - self.cut_in_front[row]
+        kept = np.flatnonzero((offsets >= 0) & (offsets < self.source_lengths[row] - 2))[:_MOST_SENTENCES]
         return offsets[kept] + 1, labels[kept]
 
 
-def make_example(source: Any, target: Any, layout: Layout, args: ExampleArgs, rng: np.random.Generator) -> Example:
-    kept_source, kept_target = map(int, layout.kept_lengths(len(source), len(target), args))
-    front = 0 if args.always_truncate_tail else rng.binomial(len(source) - kept_source, 0.5)
+def lay_out_pairs(
+    sources: Sequence[Any], targets: Sequence[Any], layout: Layout, args: ExampleArgs, keys: np.ndarray, epoch: Epoch
+) -> Laid:
+    """What is random about a pair depends on the epoch and its key, and not on the other pairs."""
+    whole_sources, whole_targets = (np.array(list(map(len, side))) for side in (sources, targets))
+    kept_sources, kept_targets = layout.kept_lengths(whole_sources, whole_targets, args)
+    fronts = np.zeros(len(keys), int)
+    for row in () if args.always_truncate_tail else np.flatnonzero(whole_sources > kept_sources):
+        fronts[row] = epoch.rng(keys[row]).binomial(whole_sources[row] - kept_sources[row], 0.5)
+
     between = [layout.source_end] if layout.target_start is None else [layout.source_end, layout.target_start]
-    pieces = [layout.opening], source[front : front + kept_source], between, target[:kept_target], [layout.end]
-    ids, source_length = np.concatenate(pieces, dtype=np.int64), kept_source + 2
-    if layout.target_start is not None:
-        chosen = np.arange(source_length, len(ids) - 1)
-        return Example(ids, source_length, chosen, ids[chosen + 1], front)
+    source_lengths, lengths = kept_sources + 2, kept_sources + len(between) + kept_targets + 2
+    ids = np.zeros((len(keys), lengths.max()), np.int64)
+    sizes = (values.tolist() for values in (fronts, kept_sources, kept_targets))
+    for tokens, source, target, front, in_source, in_target in zip(ids, sources, targets, *sizes, strict=True):
+        tokens[1 : 1 + in_source] = source[front : front + in_source]
+        tokens[1 + in_source + len(between) :][:in_target] = target[:in_target]
+    rows, at = np.arange(len(keys)), np.arange(ids.shape[1])
+    ids[:, 0], ids[rows, lengths - 1] = layout.opening, layout.end
+    ids[rows[:, None], source_lengths[:, None] + np.arange(len(between)) - 1] = between
 
-    chosen = _choose(layout.continues_word[ids], source_length, args, rng)
-    labels, fate = ids[chosen], rng.random(len(chosen))
-    any_token = rng.integers(len(layout.continues_word), size=len(chosen))
-    ids[chosen] = np.where(fate < 0.8, layout.mask, np.where(fate < 0.9, any_token, labels))
-    return Example(ids, source_length, chosen, labels, front)
+    is_candidate = (at >= source_lengths[:, None]) & (at < lengths[:, None])
+    if layout.target_start is not None:  # each position predicts the next
+        chosen = np.argwhere(is_candidate[:, :-1] & is_candidate[:, 1:])
+        return Laid(ids, source_lengths, lengths, chosen, ids[chosen[:, 0], chosen[:, 1] + 1], fronts)
+    if args.mask_source_words:
+        is_candidate |= (at > 0) & (at < source_lengths[:, None] - 1)
+    return Laid(ids, source_lengths, lengths, *_mask(ids, lengths, is_candidate, layout, args, keys, epoch), fronts)
 
 
-def _choose(continues_word: np.ndarray, source_length: int, args: ExampleArgs, rng: np.random.Generator) -> np.ndarray:
-    length = len(continues_word)
-    is_candidate = np.arange(length + 1) >= source_length  # with a stop beyond the end
-    is_candidate[1 : source_length - 1], is_candidate[length] = args.mask_source_words, False
-    order = rng.permutation(np.flatnonzero(is_candidate))
-    count = min(args.max_pred or length, max(1, round(args.mask_prob * (len(order) - 1))))
+def _mask(
+    ids: np.ndarray,
+    lengths: np.ndarray,
+    is_candidate: np.ndarray,
+    layout: Layout,
+    args: ExampleArgs,
+    keys: np.ndarray,
+    epoch: Epoch,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Choose the candidates whose random turns come first, and alter `ids` there. Returns the places and labels."""
+    turns, fates, strangers = epoch.uniform_rows(keys, 3 * ids.shape[1]).reshape(*ids.shape, 3).transpose(2, 0, 1)
+    wanted = (args.mask_prob * (is_candidate.sum(1) - 1)).round().astype(int)
+    counts = np.minimum(np.maximum(wanted, 1), args.max_pred or ids.shape[1])
     if args.mask_whole_word or args.skipgram_prb:
-        covered: set[int] = set()
-        for start in order.tolist():
-            if len(covered) < count and start not in covered:
-                covered.update(_span(start, is_candidate, continues_word, args, rng))
-        order = rng.permutation(sorted(covered))
-    chosen = order[:count]
-    if args.mask_prob_eos and rng.random() < args.mask_prob_eos and length - 1 not in chosen:
-        chosen[-1] = length - 1
-    return chosen
+        for row, key in enumerate(keys):
+            continues = layout.continues_word[ids[row]]
+            is_candidate[row] = _spans(is_candidate[row], continues, counts[row], args, epoch.rng(key, 1))
+    must_end = turns[:, 0] < args.mask_prob_eos  # the opening token has no use for its turn
+    turns = np.where(is_candidate, turns, np.inf)
+    turns[must_end, lengths[must_end] - 1] = -1
+    chosen = (turns <= np.sort(turns)[np.arange(len(ids)), counts - 1, None]).nonzero()
+
+    labels, fate, any_token = ids[chosen], fates[chosen], (strangers[chosen] * len(layout.continues_word)).astype(int)
+    ids[chosen] = np.where(fate < 0.8, layout.mask, np.where(fate < 0.9, any_token, labels))
+    return np.stack(chosen, 1), labels
+
+
+def _spans(
+    is_candidate: np.ndarray, continues: np.ndarray, count: int, args: ExampleArgs, rng: np.random.Generator
+) -> np.ndarray:
+    """Which of one example's candidates are covered by random spans, drawn until they cover `count`."""
+    is_covered, is_candidate = np.zeros_like(is_candidate), np.append(is_candidate, False)  # a stop beyond the end
+    for start in rng.permutation(np.flatnonzero(is_candidate)).tolist():
+        if is_covered.sum() >= count:
+            break
+        if not is_covered[start]:
+            is_covered[_span(start, is_candidate, continues, args, rng)] = True
+    return is_covered
 
 
 def _span(
     start: int, is_candidate: np.ndarray, continues: np.ndarray, args: ExampleArgs, rng: np.random.Generator
-) -> range:
+) -> slice:
     size = rng.integers(2, args.skipgram_size + 1) if rng.random() < args.skipgram_prb else 1
     end = start + 1
     while is_candidate[end] and (end < start + size or (args.mask_whole_word and continues[end])):
         end += 1
     while args.mask_whole_word and continues[start] and is_candidate[start - 1]:
         start -= 1
-    return range(start, end)
+    return slice(start, end)

@@ -11,7 +11,7 @@ from transformers import initialization as init
 from transformers.activations import ACT2FN
 from transformers.utils import ModelOutput
 
-from lmtools.nn import dropout, parts, wide_linear
+from lmtools.nn import dropout, parts, true_places, wide_linear
 from lmtools.text.layers import Cache, Frame, Layer
 
 TASKS = 4  # UniLM's wide tensors have a slice for each of its pretraining tasks; sequence to sequence is the last
@@ -112,17 +112,18 @@ class UniLmForMaskedLM(PreTrainedModel):
         lengths: Tensor,
         chosen: Tensor | None = None,
         sentences: Tensor | None = None,
+        token_count: int | None = None,
     ) -> Any:
         """`input_ids` is padded on the right; `source_lengths` count the two tokens round the source.
 
         `logits` has a row for each (row, position) in `chosen`, by default for every real token.
         `sentence_logits` are the oracle's, for each (row, position) in `sentences`.
+        `token_count`, the sum of `lengths`, saves waiting for a GPU.
         """
         starts = lengths.cumsum(0) - lengths
         places = None if chosen is None else chosen if sentences is None else torch.cat([chosen, sentences])
-        hidden = self.encode(
-            input_ids, source_lengths, lengths, None if places is None else starts[places[:, 0]] + places[:, 1]
-        )
+        wanted = None if places is None else starts[places[:, 0]] + places[:, 1]
+        hidden = self.encode(input_ids, source_lengths, lengths, wanted, token_count=token_count)
         if chosen is None or sentences is None:
             return UniLmOutput(self.token_logits(hidden))
         sentence_logits = self.cls2.predictions(hidden[len(chosen) :], self.secondary_pred_proj.weight)
@@ -132,11 +133,17 @@ class UniLmForMaskedLM(PreTrainedModel):
         return self.cls.predictions(hidden, self.bert.embeddings.word_embeddings.weight)
 
     def encode(
-        self, ids: Tensor, source_lengths: Tensor, lengths: Tensor, wanted: Tensor | None, cache: Cache | None = None
+        self,
+        ids: Tensor,
+        source_lengths: Tensor,
+        lengths: Tensor,
+        wanted: Tensor | None,
+        cache: Cache | None = None,
+        token_count: int | None = None,
     ) -> Tensor:
         """The last layer's states of the real tokens, end to end; or of those `wanted` among them."""
         segments, visible = lay_out(self.config, source_lengths, lengths, ids.shape[1])
-        rows, positions = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).nonzero().T
+        rows, positions = true_places(torch.arange(ids.shape[1], device=ids.device) < lengths[:, None], token_count)
         is_target = (positions >= source_lengths[rows])[:, None]
         frame = Frame(visible[:, None], segments, is_target, rows * ids.shape[1] + positions, cache)
         return self.run_layers(ids[rows, positions], positions, segments[rows, positions], frame, wanted)

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from lmtools.data.batches import Batches, Epoch, Filler, Rows
+from lmtools.devices import Readback, has_queue
 from lmtools.train.args import TrainArgs
 from lmtools.train.extra_metrics import ExtraMetrics
 from lmtools.train.feed import feed, seed_pass
@@ -27,6 +28,13 @@ class _Shard:
     counts: Counter[str]
     recipe: dict[str, tuple[str, float]]
     kept: dict[str, Rows]
+
+    def add(self, totals: Readback, kept: Readback) -> None:
+        self.totals.update({name: float(total) for name, total in totals.result().items()})
+        for name, rows in kept.result().items():
+            self.kept.setdefault(name, Rows()).append(
+                (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy(force=True)
+            )
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class Evaluator:
         )
         keys = [key for key in batches.plan(epoch) if not isinstance(key, Filler)]
         shard, carry = _Shard(Counter(), Counter(), {}, {}), None
+        queued: list[tuple[Readback, Readback]] = []  # a GPU's batch is read once it has the next to get on with
         model.eval()
         with closing(feed(batches, keys, epoch, processes.device, args.num_workers)) as passes:
             for index, item in enumerate(passes):
@@ -81,16 +90,14 @@ class Evaluator:
                 output = task.step(model, item.batch, replace(state, counts=item.batch["counts"], carry=carry))
                 carry, sums = output.carry, TermSums()
                 sums.add(output.terms)
-                shard.totals.update(sums.totals())
                 shard.counts.update(item.batch["counts"])
                 shard.recipe |= sums.recipe()
-                for name, rows in output.keep.items():
-                    shard.kept.setdefault(name, Rows()).append(_as_array(rows))
+                queued.append((Readback(sums.totals, processes.device), Readback(output.keep, processes.device)))
+                if len(queued) > has_queue(processes.device):
+                    shard.add(*queued.pop(0))
+        for last in queued:
+            shard.add(*last)
         return shard
-
-
-def _as_array(rows: torch.Tensor) -> np.ndarray:
-    return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy(force=True)
 
 
 def _merged(shards: list[_Shard]) -> tuple[dict[str, float], dict[str, Any]]:

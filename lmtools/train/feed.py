@@ -3,16 +3,20 @@
 import signal
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 import xxhash
-from accelerate.utils import send_to_device
+from accelerate.utils import recursively_apply
 from torch.utils.data import DataLoader, Dataset
 
-from lmtools.data.batches import Batch, Batches, Epoch, Filler
+from lmtools.data.batches import Batch, Batches, Epoch, Filler, in_blocks
+from lmtools.devices import has_queue, to_device
 from lmtools.errors import UsageError
 from lmtools.train.stopping import SIGNALS
+
+_LOADED_TOGETHER = 16
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ def _ignore_signals(worker: int) -> None:
 def feed(
     batches: Batches, keys: Sequence[Any], epoch: Epoch, device: torch.device, workers: int
 ) -> Generator[Pass, None, None]:
+    """A GPU is still at work on one batch while the host loads and pins the next."""
     planned = _Planned(batches, keys, epoch)
     loaded: Iterator[Any] = map(planned.__getitem__, range(len(keys)))
     if workers:
@@ -61,16 +66,18 @@ def feed(
                 collate_fn=_unchanged,
                 num_workers=workers,
                 worker_init_fn=_ignore_signals,
-                pin_memory=device.type == "cuda",
+                pin_memory=has_queue(device),
                 generator=torch.Generator(),
             )
         )
+    elif device.type == "cpu":  # there each update pushes the loader's code and data out of the processor's caches
+        loaded = chain.from_iterable(in_blocks(loaded, _LOADED_TOGETHER))
     try:
         for key in keys:
             batch = next(loaded)
             if isinstance(batch, UsageError):
                 raise batch
-            on_device = batch if device.type == "cpu" else send_to_device(batch, device, non_blocking=True)
+            on_device = batch if device.type == "cpu" else recursively_apply(to_device, batch, device)
             yield Pass(on_device, isinstance(key, Filler))
     finally:
         del loaded  # ends the workers now, though a traceback may keep this frame

@@ -1,9 +1,8 @@
 """The training loop: update, log, validate, save, until the run is done or asked to stop."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from lmtools.errors import UsageError, listed, shown
 from lmtools.train.args import TrainArgs
 from lmtools.train.evaluation import Evaluator
 from lmtools.train.feed import Pass, feed
+from lmtools.train.heap import keeping_freed_memory
 from lmtools.train.hooks import Validation, asks_to_stop
 from lmtools.train.monitor import Monitor
 from lmtools.train.processes import Processes
@@ -21,7 +21,7 @@ from lmtools.train.schedules import Schedule, plateau_cuts
 from lmtools.train.snapshot import Snapshot, copy_weights
 from lmtools.train.stopping import Reason, Stopper
 from lmtools.train.task import State, Task
-from lmtools.train.update import Learner
+from lmtools.train.update import Learner, Update
 
 DEFAULT_EPOCHS = 10
 DEFAULT_LEAST_STEPS = 1000
@@ -87,15 +87,19 @@ class Loop:
     stopper: Stopper
     save: Callable[[], None]
     _is_stopped_by_hook: bool = False
+    _latest_lr: float | None = None
 
     def run(self) -> Reason | None:
         """Train to the end and return None, or return why the run was interrupted."""
-        with closing(self._windows()) as windows:
+        heap = keeping_freed_memory() if self.processes.device.type == "cpu" else nullcontext()
+        with heap, closing(self._windows()) as windows:
             uninterrupted = self._validate_if_due()  # the last sitting may have stopped in mid-validation
             while uninterrupted and not self._is_done():
                 uninterrupted = self._update(next(windows)) and self._validate_if_due()
                 if uninterrupted and self.progress.step % self.args.save_every == 0:
+                    self._note(self.learner.catch_up())
                     self.save()
+        self._note(self.learner.catch_up())
         self.save()
         if uninterrupted:
             return None
@@ -115,28 +119,35 @@ class Loop:
     def _update(self, passes: list[Pass]) -> bool:
         """Make one update, unless some process has been asked to stop."""
         progress = self.progress
-        counts: Counter[str] = Counter()
+        counts: dict[str, float] = {}
         for item in passes:
-            counts.update({name: 0 if item.is_filler else count for name, count in item.batch["counts"].items()})
+            for name, count in item.batch["counts"].items():
+                counts[name] = counts.get(name, 0) + (0 if item.is_filler else count)
         # The request to stop rides along with the counts, which saves a round trip.
         totals = self.processes.sum({**counts, "": self.stopper.reason() is not None})
         if totals.pop(""):
             return False
 
         state = progress.state(counts=totals)
-        update = self.learner.update(passes, state, self.schedule(state))
-        progress.add_update(update)
+        self._note(self.learner.update(passes, state, self.schedule(state)))
+        progress.advance()
         self.stopper.made_progress = True
-        self.monitor.advance(totals, update.means["loss"])
-        if progress.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW:
-            raise UsageError(
-                f"{MOST_SKIPS_IN_A_ROW} updates in a row were skipped, the last with gradient norm "
-                f"{update.grad_norm:g}. Start a new run with a higher --skip_grad_norm or a lower --lr."
-            )
         if progress.step % self.args.log_every == 0 or progress.step == progress.total_steps:
-            values = progress.take_unlogged() | {"lr": update.lr, "epoch": progress.epoch}
+            self._note(self.learner.catch_up())
+            values = progress.take_unlogged() | {"lr": self._latest_lr, "epoch": progress.epoch}
             self.monitor.log_training(progress.step, values, self.learner.model)
         return True
+
+    def _note(self, outcomes: list[Update]) -> None:
+        for update in outcomes:
+            self.progress.add_outcome(update)
+            self.monitor.advance(update.counts, update.means["loss"])
+            self._latest_lr = update.lr
+            if self.progress.skipped_in_a_row >= MOST_SKIPS_IN_A_ROW:
+                raise UsageError(
+                    f"{MOST_SKIPS_IN_A_ROW} updates in a row were skipped, the last with gradient norm "
+                    f"{update.grad_norm:g}. Start a new run with a higher --skip_grad_norm or a lower --lr."
+                )
 
     def _validate_if_due(self) -> bool:
         """Validate if it is time to; False if that was interrupted."""
@@ -145,6 +156,7 @@ class Loop:
         is_due = progress.step % every == 0 or progress.step == progress.total_steps
         if self.valid is None or not is_due or progress.validated_step == progress.step:
             return True
+        self._note(self.learner.catch_up())
         with self.learner.ema.applied():
             evaluation = self.evaluator(model, self.task, self.valid, progress.state(), self.stopper.reason)
             if evaluation is None:

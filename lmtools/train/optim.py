@@ -77,10 +77,12 @@ def _move_decay(optimizer: Optimizer, anchors: dict[nn.Parameter, Tensor]) -> No
 
     @torch.no_grad()
     def give_back(*_: Any) -> None:
+        is_skipped = getattr(optimizer, "found_inf", None)  # a tensor, where the device decides
         for group in optimizer.param_groups:
             for weight in (weight for weight in group["params"] if weight in anchors and weight.grad is not None):
                 anchors[weight] = anchors[weight].to(weight.device)
-                weight.add_(anchors[weight], alpha=group["lr"] * group["weight_decay"])
+                anchor = anchors[weight] if is_skipped is None else anchors[weight] * (1 - is_skipped)
+                weight.add_(anchor, alpha=group["lr"] * group["weight_decay"])
 
     optimizer.register_step_post_hook(give_back)
 

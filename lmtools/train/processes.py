@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, SupportsFloat, TypeVar
 
 import psutil
 import torch
@@ -75,15 +75,21 @@ class Processes:
         numbers = "float32" if precision == "no" else precision
         return f"{counted(self.count, 'process')} on {self.device.type}{threads}, in {numbers}"
 
-    def sum(self, values: Mapping[str, float]) -> dict[str, float]:
+    def sum(self, values: Mapping[str, SupportsFloat]) -> dict[str, float]:
         """Add up numbers that every process gives under the same names."""
         if self.count == 1:
-            return dict(values)
+            return {name: float(value) for name, value in values.items()}
         names = sorted(values)
-        numbers = torch.tensor([values[name] for name in names], dtype=torch.float64)
+        numbers = torch.tensor([float(values[name]) for name in names], dtype=torch.float64)
         with _peer_errors():
             dist.all_reduce(numbers, group=self._group)
         return dict(zip(names, numbers.tolist(), strict=True))
+
+    def sum_on_device(self, values: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """The same for tensors of one number, as a job in the device's queue."""
+        names = sorted(values)
+        numbers = torch.stack([values[name].reshape(()) for name in names])
+        return dict(zip(names, self.accelerator.reduce(numbers, "sum"), strict=True))
 
     def share(self, value: T) -> list[T]:
         """Every process's value, on every process."""

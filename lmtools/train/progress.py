@@ -24,9 +24,11 @@ class Progress:
         scores = tuple(math.inf if score is None else score for score in self.scores)
         return State(step=self.step, total_steps=self.total_steps, epoch=self.epoch, scores=scores, **more)
 
-    def add_update(self, update: Update) -> None:
+    def advance(self) -> None:
         self.step += 1
         self.position += 1
+
+    def add_outcome(self, update: Update) -> None:
         self.skipped_in_a_row = self.skipped_in_a_row + 1 if update.skipped else 0
         values = {"skipped": 1} if update.skipped else {"made": 1, **update.means, "grad_norm": update.grad_norm}
         for name, value in values.items():

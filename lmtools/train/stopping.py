@@ -22,7 +22,7 @@ class Reason:
 
 class Stopper:
     def __init__(self, stop_file: Path, max_hours: float | None) -> None:
-        self._stop_file = stop_file
+        self._stop_file = str(stop_file)
         self._deadline = time.monotonic() + 3600 * max_hours if max_hours else None
         self._asked: Reason | None = None
         self._asked_at = 0.0
@@ -32,7 +32,7 @@ class Stopper:
     def reason(self) -> Reason | None:
         if self._asked:
             return self._asked
-        if self._stop_file.exists():
+        if os.access(self._stop_file, os.F_OK):  # asked at each update, where Path.exists would be slow
             return Reason("the stop file")
         if self._deadline and self.made_progress and time.monotonic() > self._deadline:
             return Reason("--max_hours")

@@ -58,15 +58,13 @@ class TermSums:
 
     def __init__(self) -> None:
         self._terms: dict[str, Term] = {}
-        self._totals: dict[str, Tensor] = {}
+        self.totals: dict[str, Tensor] = {}
 
     def add(self, terms: Mapping[str, Term]) -> None:
         self._terms |= terms
         for name, term in terms.items():
-            self._totals[name] = self._totals.get(name, 0) + term.total.detach().float()
-
-    def totals(self) -> dict[str, float]:
-        return {name: float(total) for name, total in self._totals.items()}
+            total = term.total.detach().float()
+            self.totals[name] = self.totals[name] + total if name in self.totals else total
 
     def recipe(self) -> dict[str, tuple[str, float]]:
         """Each term's `per` and weight."""
@@ -74,8 +72,8 @@ class TermSums:
 
 
 def term_means(
-    totals: Mapping[str, float], counts: Mapping[str, float], recipe: Mapping[str, tuple[str, float]]
-) -> dict[str, float]:
+    totals: Mapping[str, Any], counts: Mapping[str, float], recipe: Mapping[str, tuple[str, float]]
+) -> dict[str, Any]:
     """The loss, and each term's mean if there are several. A term with nothing to count is 0."""
     means = {name: totals[name] / (counts[per] or 1) for name, (per, _) in recipe.items()}
     loss = sum(weight * means[name] for name, (_, weight) in recipe.items() if weight)

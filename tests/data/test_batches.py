@@ -32,6 +32,15 @@ def test_an_examples_draw_depends_on_the_epoch_and_not_on_its_batch():
     assert abs(np.corrcoef(draws, second.uniform(np.arange(20_000)))[0, 1]) < 0.03
 
 
+def test_an_examples_row_of_draws_depends_on_neither_its_batch_nor_the_count():
+    first, second = (Epoch(number=number, seed=0, training=True, batch_size=1) for number in (0, 1))
+    draws = first.uniform_rows(np.arange(2000), 10)
+    assert first.uniform_rows(np.array([7, 3, 7]), 4).tolist() == draws[[7, 3, 7], :4].tolist()
+    assert len(np.unique(draws)) == draws.size and np.abs(np.histogram(draws, 10, (0, 1))[0] - 2000).max() < 170
+    for other in (np.roll(draws, 1, 0), second.uniform_rows(np.arange(2000), 10)):
+        assert abs(np.corrcoef(draws.ravel(), other.ravel())[0, 1]) < 0.03
+
+
 @given(st.integers(1, 200), st.sampled_from([(6, 1, 1), (2, 3, 1), (1, 2, 3)]))
 def test_updates_grouped_by_length_are_the_same_however_they_are_divided(count, division):
     lengths = np.random.default_rng(0).integers(100, size=count)

@@ -1,4 +1,6 @@
 from collections import Counter
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,16 +8,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lmtools import Epoch
 from lmtools.text import ExampleArgs
-from lmtools.text.layout import make_example
+from lmtools.text.layout import lay_out_pairs
 from lmtools.text.model import UniLmConfig, lay_out
 from tests.support.text import VOCABULARY, ids_of, layout_of, reference
 
 LAYOUT = layout_of(UniLmConfig())
+EPOCH = Epoch(number=0, seed=0, training=True, batch_size=1)
 
 
 def draw(source, target, seed=0, layout=LAYOUT, **flags):
-    return make_example(source, target, layout, ExampleArgs(**flags), np.random.default_rng(seed))
+    laid = lay_out_pairs([source], [target], layout, ExampleArgs(**flags), np.array([seed]), EPOCH)
+    one = {"ids": laid.ids[0], "source_length": laid.source_lengths[0], "chosen": laid.chosen[:, 1]}
+    return SimpleNamespace(**one, labels=laid.labels, sentences=partial(laid.sentences, 0))
 
 
 def unmasked(example):
@@ -63,6 +69,22 @@ def test_truncation_equals_dropping_one_token_at_a_time(lengths, maxima, side, b
         order += [index for index in (0, 1) if "ab"[index] == side and lengths[index] > 1]
         lengths[[*order, int(lengths[1] >= lengths[0])][0]] -= 1
     assert list(kept) == lengths
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 20), st.integers(1, 20)), min_size=2, max_size=5),
+    st.sampled_from(["mask_source_words", "mask_whole_word", "mask_prob_eos", "always_truncate_tail"]),
+    st.booleans(),
+)
+def test_a_pair_is_cut_and_masked_the_same_in_any_batch(lengths, flag, is_set):
+    layout, flags = layout_of(UniLmConfig(max_seq_length=24)), {flag: is_set, "mask_prob": 0.4}
+    sources, targets = ([8 + np.arange(pair[side]) for pair in lengths] for side in (0, 1))
+    laid = lay_out_pairs(sources, targets, layout, ExampleArgs(**flags), np.arange(len(lengths)), EPOCH)
+    for row, (source, target) in enumerate(zip(sources, targets, strict=True)):
+        alone, is_own = draw(source, target, row, layout, **flags), laid.chosen[:, 0] == row
+        assert np.trim_zeros(laid.ids[row], "b").tolist() == np.trim_zeros(alone.ids, "b").tolist()
+        assert laid.chosen[is_own, 1].tolist() == alone.chosen.tolist()
+        assert laid.labels[is_own].tolist() == alone.labels.tolist()
 
 
 def test_a_source_is_cut_at_both_ends_afresh_and_a_target_only_at_its_end():
