@@ -122,6 +122,7 @@ def quiet_transformers() -> Iterator[None]:
 def load_weights(model_class: Any, name: str | None, source: str, **options: Any) -> tuple[Any, set[str], set[str]]:
     """`from_pretrained` in float32. The body must fit exactly; returns the model, and the names of the weights in
     its head that were absent and that had another shape. Those are random."""
+    options["use_kernels"] = False  # or transformers would fetch code from the Hub for some layers, and run it
     try:
         with quiet_transformers():
             model, report = model_class.from_pretrained(

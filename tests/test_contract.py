@@ -60,6 +60,7 @@ def test_a_run_is_whole_resumes_and_reloads_from_the_hub(recipe, hub, monkeypatc
         torch.manual_seed(0)
         outputs.append(model.eval()(*seen["call"][0], **seen["call"][1])[0])
     torch.testing.assert_close(outputs[1:], outputs[:1] * 2)
+    assert not any(getattr(part, "use_kernels", False) for part in model.modules())  # those are code from the Hub
 
 
 @pytest.fixture

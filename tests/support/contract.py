@@ -32,9 +32,13 @@ SMALLEST = {
 }
 
 
-def train(recipe, flags=""):
+def write_configs():
     for name, fields in CONFIGS.items():
         Path(name).write_text(json.dumps(fields))
+
+
+def train(recipe, flags=""):
+    write_configs()
     runs.recipe(recipe)(f"{SMALLEST[recipe]} --output_dir {recipe} --max_steps 2 --no_baseline {flags}")
 
 

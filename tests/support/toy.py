@@ -2,8 +2,10 @@
 
 import os
 import signal
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -25,6 +27,9 @@ class Args:
     dropout: float = flag("Dropout rate.", 0.0)
     carry: bool = flag("Let each step depend on the one before.", False)
     data_seed: int = flag("Stands for the content of the data.", 0, may_change=True)
+    run_ahead: bool = flag("Learn each update's outcome late, as on a GPU.", False, may_change=True)
+    loss_scale: float | None = flag("Scale the loss, from this value on, as fp16 does.")
+    anchored: bool = flag("Decay towards the initial weights.", False)
     at: str | None = flag("step:N, valid:N, write:N or seal:N: when the last process misbehaves.", may_change=True)
     do: str = flag("A signal's name, stop, error, nan or spike.", "SIGKILL", may_change=True)
 
@@ -82,7 +87,10 @@ def main(argv=None):
 
     if args.at and args.at.startswith(("write", "seal")):
         _misbehave_in_saves(misbehave)
-    with Run("toy", training, args) as run:
+    has_queue = mock.patch("lmtools.train.update.has_queue", lambda device: True) if args.run_ahead else nullcontext()
+    with has_queue, Run("toy", training, args) as run:
+        if args.loss_scale:
+            run._processes.accelerator.scaler = torch.amp.GradScaler("cpu", args.loss_scale)
         fingerprints = {"training data": args.data_seed}
         run.record_data(
             DataSummary(name="toy", task="Fits a curve.", lines=[], fingerprints=fingerprints, simulated=True)
@@ -94,7 +102,8 @@ def main(argv=None):
             metric_inputs=lambda results: {"predictions": results["ids"], "references": results["ids"] // 2 * 2},
         )
         valid = make_batches(args.valid_rows, 99) if args.valid_rows else None
-        run.fit(model, task, make_batches(args.rows, args.data_seed), valid, make_optimizer(model, training))
+        optimizer = make_optimizer(model, training, decay_towards=model.state_dict() if args.anchored else None)
+        run.fit(model, task, make_batches(args.rows, args.data_seed), valid, optimizer)
         if valid:
             run.evaluate(model, task, valid, "valid")
 

@@ -113,6 +113,15 @@ def test_a_skipped_update_changes_neither_weights_nor_average(fault):
     assert [entry["skipped"] for entry in runs.log("run", "train")] == [0, 1]
 
 
+@pytest.mark.parametrize("ahead", ["", "--run_ahead"])
+def test_a_loss_scale_that_overflows_costs_only_skipped_updates(ahead):
+    toy(f"--loss_scale 1.7e38 --max_grad_norm 0.3 --at step:0 --do spike --max_steps 6 --log_every 1 {ahead}")
+    assert [entry["skipped"] for entry in runs.log("run", "train")] == [1, 0, 0, 0, 0, 0]
+    assert torch.load("run/checkpoints/step-6/scaler.pt")["scale"] == pytest.approx(1.7e38 / 2)
+    toy("--skip_grad_norm 50 --max_grad_norm 0.3 --at step:0 --do spike --max_steps 6 --output_dir unscaled")
+    runs.assert_close("run", "unscaled", 1e-6)
+
+
 def test_skipping_cannot_go_on_for_ever(capsys):
     assert "100 updates in a row" in refusal(toy, "--skip_grad_norm 1e-9 --max_steps 500 --save_every 500", capsys)
 

@@ -21,12 +21,14 @@ def test_one_process_two_processes_and_two_machines_agree():
     finish(start(TOY, f"{SAME} --batch_size 8 --output_dir one", "cpu"))
     assert "2 processes" in finish(start(TOY, f"{SAME} --output_dir two", "multi_cpu"))
     port = free_port()
-    machines = [start(TOY, f"{SAME} --output_dir far", "multi_node", f"--machine_rank {rank}", port) for rank in (0, 1)]
+    far = f"{SAME} --run_ahead --output_dir far"  # with the sums and decisions that GPUs would make
+    machines = [start(TOY, far, "multi_node", f"--machine_rank {rank}", port) for rank in (0, 1)]
     for machine in machines:
         finish(machine)
     for run in ("two", "far"):
         assert runs.read_json(f"{run}/run.json")["processes"] == 2
         runs.assert_close("one", run)
+        assert [pytest.approx(entry, abs=1e-5) for entry in runs.log("one")] == runs.log(run)
 
 
 def test_sigterm_to_one_rank_saves_all_and_one_process_goes_on_with_the_same_dropout(capsys):
