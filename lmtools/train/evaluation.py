@@ -20,6 +20,7 @@ from lmtools.train.processes import Processes
 from lmtools.train.task import Results, State, Task, TermSums, term_means
 
 _EVALUATION = -1  # stands for the step in a pass's seed, so that every validation draws the same noise
+_BATCHES_SENT_TOGETHER = 16
 
 
 @dataclass
@@ -40,7 +41,7 @@ class _Shard:
 @dataclass(frozen=True)
 class Evaluation:
     scores: dict[str, float]
-    results: Results  # on the main process only
+    results: Results  # with the kept rows on the main process only
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ class Evaluator:
     ) -> Evaluation | None:
         """Score a split; None if `interrupted()` came true on any process."""
         shard = self._run(model, task, batches, state, interrupted)
-        if not all(self.processes.share(shard is not None)):
+        shards = [one for one in self.processes.share(shard and replace(shard, kept={})) if one]
+        if shard is None or len(shards) < self.processes.count:
             return None
-        shards = [shard for shard in self.processes.collect(shard) if shard]
-        means, rows = _merged(shards)
-        results = means | rows
+        means = _means(shards)
+        results = means | gathered(shard.kept, self.processes)
 
         def score() -> dict[str, float]:
             return means | dict(task.metrics(results) if task.metrics else {}) | self.extra_metrics(task, results)
@@ -100,22 +101,26 @@ class Evaluator:
         return shard
 
 
-def _merged(shards: list[_Shard]) -> tuple[dict[str, float], dict[str, Any]]:
-    if not shards:
-        return {}, {}
+def _means(shards: list[_Shard]) -> dict[str, float]:
     whole = _Shard(Counter(), Counter(), {}, {})
     for shard in shards:
         whole.totals.update(shard.totals)
         whole.counts.update(shard.counts)
         whole.recipe |= shard.recipe
-        whole.kept |= shard.kept
-    means = {"examples": int(whole.counts["examples"])} | term_means(whole.totals, whole.counts, whole.recipe)
-    return means, {name: _in_order([one.kept[name] for one in shards if name in one.kept]) for name in whole.kept}
+    return {"examples": int(whole.counts["examples"])} | term_means(whole.totals, whole.counts, whole.recipe)
 
 
-def _in_order(by_process: list[Rows]) -> np.ndarray:
-    """Batches were dealt out in turn, so taking them back in turn restores the split's order."""
-    if len(by_process) == 1:
-        return by_process[0].array()
-    batches = (np.split(rows.array(), np.cumsum(rows.sizes)[:-1]) for rows in by_process)
-    return np.concatenate([batch for turn in zip_longest(*batches) for batch in turn if batch is not None])
+def gathered(kept: dict[str, Rows], processes: Processes) -> dict[str, np.ndarray]:
+    """All processes' rows on the main one. They travel in parts, since sending makes several copies."""
+    if processes.count == 1:
+        return {name: rows.array() for name, rows in kept.items()}
+    lengths = processes.share({name: len(rows.sizes) for name, rows in kept.items()})
+    wholes = {name: Rows() for by_name in lengths for name in by_name}
+    for name, whole in wholes.items():
+        own = np.split(kept[name].array(), np.cumsum(kept[name].sizes)[:-1]) if name in kept else []
+        for start in range(0, max(by_name.get(name, 0) for by_name in lengths), _BATCHES_SENT_TOGETHER):
+            # Batches were dealt out in turn, so taking them back in turn restores the split's order.
+            turns = zip_longest(*processes.collect(own[start : start + _BATCHES_SENT_TOGETHER]))
+            for batch in (batch for turn in turns for batch in turn if batch is not None):
+                whole.append(batch)
+    return {name: whole.array() for name, whole in wholes.items() if processes.is_main}

@@ -1,3 +1,4 @@
+import importlib
 import math
 from collections import Counter
 from pathlib import Path
@@ -122,6 +123,7 @@ def test_predictions_reproduce_the_perplexity(run, batch_size, monkeypatch):
 
 
 def test_the_saved_model_loads_through_the_auto_classes_and_embeds(run):
+    importlib.import_module("lmtools.models")
     proteins = random_proteins(3)
     model, tokenizer = AutoModelForCausalLM.from_pretrained(run / "model"), AutoTokenizer.from_pretrained(run / "model")
     ids = torch.tensor(tokenizer([proteins[1], proteins[1][::-1]])["input_ids"])[..., None]

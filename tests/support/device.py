@@ -132,8 +132,14 @@ class _Module(_DummyBackendModule):
     def get_amp_supported_dtype(self):
         return [torch.bfloat16, torch.float16]
 
-    # It draws from the host's generator.
-    manual_seed, get_rng_state, set_rng_state = map(staticmethod, (int, torch.get_rng_state, torch.set_rng_state))
+    def manual_seed(self, seed):
+        """It draws from the host's generator."""
+
+    def get_rng_state(self, device=None):
+        return torch.get_rng_state()
+
+    def set_rng_state(self, state, device=None):
+        torch.set_rng_state(state)
 
 
 def _make(factory, *sizes, dtype=None, **_):
@@ -161,7 +167,7 @@ class _Crossing(torch.autograd.Function):
 def _lstm(*arguments, on_host=torch.lstm):
     """The kernel that torch wants for a device's LSTM has no CPU version."""
     cross = partial(tree_map_only, torch.Tensor, _Crossing.apply)
-    return cross(on_host(*cross(arguments)))
+    return on_host(*arguments) if arguments[0].is_cpu else cross(on_host(*cross(arguments)))
 
 
 def install():

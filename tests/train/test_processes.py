@@ -13,7 +13,8 @@ from tests.support import runs
 from tests.support.runs import ROOT, TOY, finish, free_port, refusal, start, toy
 
 # 35 rows make 9 batches an epoch, so on two processes the last update has a filler.
-SAME = "--rows 35 --max_grad_norm 0.5 --ema_decay 0.7 --lr_scheduler linear"
+# The scores of 139 validation rows reach the main process in more than one part.
+SAME = "--rows 35 --valid_rows 139 --max_grad_norm 0.5 --ema_decay 0.7 --lr_scheduler linear"
 ENDLESS = "--max_steps 1000000 --log_every 1 --eval_every 1000000 --save_every 1000000"
 
 
@@ -27,6 +28,7 @@ def test_one_process_two_processes_and_two_machines_agree():
         finish(machine)
     for run in ("two", "far"):
         assert runs.read_json(f"{run}/run.json")["processes"] == 2
+        assert runs.metrics(run)["valid"]["in_order"] == 1
         runs.assert_close("one", run)
         assert [pytest.approx(entry, abs=1e-5) for entry in runs.log("one")] == runs.log(run)
 
