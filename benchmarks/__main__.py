@@ -24,7 +24,7 @@ def main(data):
         commands = [
             f"benchmarks.training_speed {data}/dna",
             f"benchmarks.training_speed {data}/dna --layers 12 --width 768 --batch_size 8 --precisions bf16 --steps 3",
-            "benchmarks.dna_scale",
+            f"benchmarks.dna_scale {data}/dna/tokenizer_t2t",
             f"lmtools.recipes.deepsea --max_steps 1 --no_baseline --output_dir {runs}/dna",
             f"benchmarks.scoring_scale {runs}/dna",
             f"benchmarks.protein_speed {data}/proteins/ecoli_k12.fasta.gz",

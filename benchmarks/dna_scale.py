@@ -1,6 +1,6 @@
 """Conversion, start-up and metrics on simulated data of DeepSEA's shape: 1,000 bases and 919 labels, 2% positive.
 
-    python -m benchmarks.dna_scale
+    python -m benchmarks.dna_scale DATA/dna/tokenizer_t2t
 
 Each figure is from a fresh process, and leaves out its imports. It needs 2 GB of disk.
 """
@@ -20,7 +20,7 @@ import h5py
 import numpy as np
 import psutil
 
-BASES, LABELS, TEST_ROWS, BLOCK = 1000, 919, 455_024, 5000
+BASES, LABELS, TEST_ROWS, BLOCK, TOKENS = 1000, 919, 455_024, 5000, 512
 
 
 def simulate(rows):
@@ -68,16 +68,26 @@ def measured(every=0.25):
     done.set()
 
 
-def convert(path):
+def convert(path, tokenizer=None):
     from lmtools.dna.args import DataArgs
     from lmtools.dna.data import load_data
 
+    encoder = None
+    if tokenizer:  # only then, since the memory of these imports would hide any growth
+        from transformers import AutoTokenizer
+
+        from lmtools.dna.batches import Encoded
+        from lmtools.dna.encoding import Encoder
+
+        encoder = Encoder(AutoTokenizer.from_pretrained(tokenizer), TOKENS)
     with measured(0.05) as found:  # a short conversion's peak would fall between slower looks
         split = load_data(DataArgs(train=Path(path))).first
-    return found | {"bytes": sum(file.stat().st_size for file in split.entry.folder.iterdir()) / len(split)}
+        if encoder:
+            Encoded(split, encoder, augment=False, average=False)
+    return found | {"bytes": sum(file.stat().st_size for file in split.entry.folder.parent.rglob("*")) / len(split)}
 
 
-def first_step(path):
+def first_step(path, tokenizer=None):
     import lmtools.dna.loading
     from lmtools.recipes import deepsea
 
@@ -87,8 +97,9 @@ def first_step(path):
     deepsea.step = stop
     for name in lmtools.dna.__all__:
         getattr(lmtools.dna, name)
+    flags = ["--model", "bert", "--tokenizer", tokenizer, "--max_length", str(TOKENS)] if tokenizer else []
     with measured() as found, contextlib.suppress(StopIteration), contextlib.redirect_stderr(io.StringIO()):
-        deepsea.main(["--train", path, "--output_dir", f"{path}.run", "--overwrite"])
+        deepsea.main(["--train", path, "--output_dir", f"{path}.run", "--overwrite", *flags])
     return found
 
 
@@ -121,22 +132,26 @@ def fresh(function, *arguments):
     return json.loads(subprocess.check_output([sys.executable, "-m", __spec__.name, function.__name__, *arguments]))
 
 
-def main():
+def main(tokenizer):
     print("| Source | Seconds, 50,000 to 500,000 rows | Private MB | Cache, bytes a row | Second run's first step |")
-    for name, write in (("train.csv", write_csv), ("train.mat", write_mat)):
+    cases = [("train.csv", write_csv), ("train.mat", write_mat), ("train.csv", write_csv, tokenizer)]
+    for name, write, *tokens in cases:
         figures = []
         for rows in (50_000, 500_000):
             with tempfile.TemporaryDirectory() as folder:
-                os.environ["LMTOOLS_CACHE"], path = folder, Path(folder, name)
+                os.environ["LMTOOLS_CACHE"], path = f"{folder}/cache", Path(folder, name)
                 write(path, rows)
-                figures.append(fresh(convert, path) | {"start": fresh(first_step, path)["seconds"]})
-        few, many = figures
+                figures.append(fresh(convert, path, *tokens) | {"start": fresh(first_step, path, *tokens)["seconds"]})
+        (few, many), title = figures, f"`{name}`{', tokenised' if tokens else ''}"
         growth = (f"{few[key]:.1f} to {many[key]:.1f} ({many[key] / few[key]:.2f}x)" for key in ("seconds", "memory"))
-        print(f"| `{name}` | {' | '.join(growth)} | {many['bytes']:.0f} | {many['start']:.1f} s |", flush=True)
+        print(f"| {title} | {' | '.join(growth)} | {many['bytes']:.0f} | {many['start']:.1f} s |", flush=True)
     found = fresh(metrics)
     print(f"Metrics for {TEST_ROWS:,} x {LABELS}: {found['seconds']:.1f} s in {found['memory']:.0f} MB; ", end="")
     print(f"scikit-learn {found['theirs']:.0f} s ({found['theirs'] / found['seconds']:.1f}x)")
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:]))) if sys.argv[1:] else main()
+    if sys.argv[1:2] in (["convert"], ["first_step"], ["metrics"]):
+        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
+    else:
+        main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)

@@ -1,7 +1,7 @@
 """Convert once, then memory-map. An entry is found by the content of its sources, and is whole or absent."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -28,6 +28,7 @@ from lmtools.files import (
 
 CACHE_VERSION = 2  # raise it whenever a reader stores something else
 _WORTH_REMEMBERING = 1 << 26
+_COST_OF_OPENING = 1 << 16  # a file, as the bytes that could be read in that time
 
 
 def cache_folder() -> Path:
@@ -42,13 +43,26 @@ def source_digest(source: Path | ArrowSource) -> str:
     if source.is_dir():
         return value_digest([source_digest(file) for file in sorted(source.rglob("*")) if file.is_file()])
     first_bytes(source)
-    status = source.stat()
-    if status.st_size < _WORTH_REMEMBERING:
-        return file_digest(source)
-    identity = [source.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    memo = cache_folder() / "digests" / value_digest(identity)
+    return _remembered([source], lambda: file_digest(source))
+
+
+def files_digest(folder: Path, names: Sequence[str]) -> str:
+    """Of these files in a folder, and of their names. It too is remembered."""
+    paths = [folder / name for name in names]
+    return _remembered(paths, lambda: value_digest([names, list(map(source_digest, paths))]))
+
+
+def _remembered(paths: Sequence[Path], compute: Callable[[], str]) -> str:
+    try:
+        statuses = [path.stat() for path in paths]
+    except OSError:  # reading it gives the better message
+        return compute()
+    if sum(status.st_size + _COST_OF_OPENING for status in statuses) < _WORTH_REMEMBERING:
+        return compute()
+    stamps = [(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses]
+    memo = cache_folder() / "digests" / value_digest([paths[0].resolve(), list(map(str, paths)), stamps])
     if not memo.exists():
-        write_text(memo, file_digest(source))
+        write_text(memo, compute())
     return memo.read_text()
 
 

@@ -14,6 +14,7 @@ _HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MATLAB_HEADER = 512  # MATLAB 7.3 files are HDF5 behind a header of this size
 _BLOCK_VALUES = 1 << 22
 _MOST_BLOCKS_IN_A_CHUNK = 32
+_INDEX_CACHE_BYTES = 1 << 18
 
 
 def holds_arrays(path: Path) -> bool:
@@ -50,8 +51,18 @@ def open_datasets(path: Path) -> Iterator[dict[str, Any]]:
 
     with ExitStack() as files:
         with read_errors(path):
-            files.enter_context(h5py.File(path, "r")).visititems(collect)
+            file = files.enter_context(h5py.File(path, "r"))
+            _bound_index_cache(file)
+            file.visititems(collect)
         yield found
+
+
+def _bound_index_cache(file: Any) -> None:
+    """HDF5 keeps the index of the chunks that it has read, at many times its size on disk; we read each chunk once."""
+    config = file.id.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _INDEX_CACHE_BYTES
+    file.id.set_mdc_config(config)
 
 
 @contextmanager

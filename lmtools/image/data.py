@@ -14,7 +14,7 @@ import torch
 import xxhash
 
 from lmtools.data.batches import Batch, Epoch, Examples
-from lmtools.data.cache import Entry, Writer, cached, source_digest
+from lmtools.data.cache import Entry, Writer, cached, files_digest, source_digest
 from lmtools.data.splits import SPLITS, find_splits, split_rows, splits_named_in
 from lmtools.data.tables import Source
 from lmtools.errors import UsageError
@@ -87,7 +87,7 @@ def _choose_size(source: Source, column: str | None) -> int:
 
 def _identity(source: Source | None) -> Any:
     if isinstance(source, Path) and source.is_dir():
-        return [(name, source_digest(source / name)) for name in sorted(files_in(source))]
+        return files_digest(source, sorted(files_in(source)))
     return source and source_digest(source)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lmtools.data.cache import cache_folder, cached, source_digest
+from lmtools.data.cache import cache_folder, cached, files_digest, source_digest
 
 
 @pytest.fixture(autouse=True)
@@ -59,3 +59,23 @@ def test_a_change_that_keeps_size_and_date_is_noticed(remembered, monkeypatch):
     path.write_text("two")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert source_digest(path) != digest
+
+
+@pytest.mark.parametrize("change", ["write", "rename", "swap", "drop"])
+def test_many_small_files_are_read_once_until_one_changes(change, monkeypatch):
+    names = [f"{number}.png" for number in range(1100)]
+    for name in names:
+        Path(name).write_text(name)
+    digest = files_digest(Path(), names)
+    with monkeypatch.context() as patch:
+        patch.delattr("lmtools.data.cache.file_digest")
+        assert files_digest(Path(), names) == digest
+    time.sleep(0.02)
+    if change == "write":
+        Path("7.png").write_text("8.png")
+    if change == "rename":
+        names[7] = Path("7.png").rename("seven.png").name
+    if change == "swap":
+        for old, new in (("7.png", "spare"), ("8.png", "7.png"), ("spare", "8.png")):
+            Path(old).rename(new)
+    assert files_digest(Path(), names[:-1] if change == "drop" else names) != digest

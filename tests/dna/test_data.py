@@ -4,13 +4,16 @@ from pathlib import Path
 
 import datasets
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lmtools import UsageError
-from lmtools.dna.sequences import clean
+from lmtools.data.cache import cached
+from lmtools.dna.labels import read_targets, store_binary
+from lmtools.dna.sequences import clean, fetch, store
 from tests.support.dna import load, motif_rows, random_dna, reverse_complement, rows_of, write_arrays, write_rows
 
 ROWS = motif_rows(24)
@@ -197,3 +200,23 @@ def test_cleaning_keeps_the_length_and_counts_its_changes(text):
     assert clean(text, changes).decode() == expected
     assert changes["lower"] == sum(map(str.islower, text))
     assert changes["ambiguous"] == sum(base in "RY" for base in text.upper())
+
+
+@given(
+    st.lists(st.text("ACGTN", min_size=1, max_size=40) | st.text("ACGT", min_size=1), min_size=2, max_size=8),
+    st.sampled_from([1, 127, 128, 919]),  # a label's code outgrows a byte at 128
+    st.integers(0, 1000),
+)
+def test_packed_bases_and_labels_come_back_as_they_were(texts, width, seed):
+    sequences, rng = [text.encode() for text in texts], np.random.default_rng(seed)
+    targets = rng.choice([0, 1, np.nan], (len(texts), width)) * rng.integers(2, size=(len(texts), 1))
+
+    def build(writer):
+        for block in (slice(1), slice(1, None)):
+            store(writer, sequences[block])
+            store_binary(writer, targets[block] == 1, np.isnan(targets[block]))
+        return {}
+
+    entry, rows = cached("packed", [texts, width, seed], build), rng.integers(len(texts), size=5)
+    assert fetch(entry, rows) == [sequences[row] for row in rows]
+    np.testing.assert_array_equal(read_targets(entry, rows, ["label"] * width), targets[rows])
