@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -81,6 +82,21 @@ def throughput(processes, flags):
     return statistics.median(entry["examples_per_second"] for entry in entries[1:] if entry["split"] == "train")
 
 
+def second_process(flags, turns=5):
+    """Two runs that do not talk to each other show what the machine's second core has to give."""
+    gains = {"Two processes": [], "two separate runs": []}
+    for _ in range(turns):
+        one, two = throughput(1, flags), throughput(2, flags)
+        with ThreadPoolExecutor() as pool:
+            apart = sum(pool.map(throughput, [1, 1], [flags, flags]))
+        for ratios, rate in zip(gains.values(), (two, apart), strict=True):
+            ratios.append(rate / one)
+    return "; ".join(
+        f"{name}: {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        for name, ratios in gains.items()
+    )
+
+
 def main():
     print("| Recipe | Updates | An update | Data and loop |")
     for name, path in templates().items():
@@ -91,8 +107,7 @@ def main():
         figures = overhead("deepsea", f"--train {folder}/train.csv --max_steps 200")
         print(f"| `deepsea`, 1,000 bases and 919 labels | {figures}", flush=True)
     for flags in ("--max_steps 200 --log_every 10", "--model bert --max_steps 12 --log_every 1"):
-        one, two = throughput(1, flags), throughput(2, flags)
-        print(f"{flags}: {one:,.0f} examples/s on one process, {two:,.0f} on two ({two / one:.2f}x)")
+        print(f"Throughput against one process, with {flags}. {second_process(flags)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python benchmarks/scoring_scale.py RUN [--count 3000]
 
-Each figure is from a fresh process. The time leaves out imports, which would hide a part that grows too fast.
+Each figure is the median of five fresh processes, and the two sizes take turns. The time leaves out imports, which
+would hide a part that grows too fast.
 """
 
 import argparse
@@ -12,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 MEASURE = """
 import resource, sys, time
 import lmtools.cli, lmtools.dna.effects, lmtools.dna.prediction
@@ -20,6 +23,7 @@ lmtools.cli.main(sys.argv[1:])
 print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """
 LENGTH = 400
+TURNS = 5
 
 
 def write_inputs(folder, genome, count, rng):
@@ -40,11 +44,12 @@ def main():
         (folder / "genome.fa").write_text(f">1\n{genome}\n")
         inputs = {"predict": [folder / "in.fa"], "variants": [folder / "in.vcf", "--reference", folder / "genome.fa"]}
         for command, words in inputs.items():
-            figures = []
-            for count in (options.count, 10 * options.count):
+            turns = []
+            for count in [options.count, 10 * options.count] * TURNS:
                 write_inputs(folder, genome, count, rng)
                 program = [sys.executable, "-c", MEASURE, command, options.run, *words, "-o", folder / "out.tsv"]
-                figures.append([float(word) for word in subprocess.check_output(program, text=True).split()])
+                turns.append([float(word) for word in subprocess.check_output(program, text=True).split()])
+            figures = np.median(turns[::2], 0), np.median(turns[1::2], 0)
             changes = (f"{few:.1f} to {many:.1f} ({many / few:.2f}x)" for few, many in zip(*figures, strict=True))
             print(f"| `{command}` | {options.count:,} to {10 * options.count:,} | {' | '.join(changes)} |", flush=True)
 
