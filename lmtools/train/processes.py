@@ -19,6 +19,7 @@ from accelerate.utils import DistributedDataParallelKwargs
 from lmtools.console import counted, notice
 from lmtools.data.workers import allowed_cores
 from lmtools.errors import UsageError, first_line
+from lmtools.train import gloo
 from lmtools.train.args import TrainArgs
 from lmtools.train.launcher import Launcher, refuse_unsupported, threads_left_unchosen
 
@@ -52,6 +53,8 @@ class Processes:
         self.is_main = self.rank == 0
         # Counts and decisions travel between the hosts, so that they never wait for a GPU's queue.
         self._group = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 else None
+        if self.device.type == "cpu" and self.count > 1:
+            gloo.stop_preempting()
         if self.device.type == "cpu" and threads_left_unchosen(launcher) and "LOCAL_RANK" not in os.environ:
             torch.set_num_threads(_usable_cores())
 

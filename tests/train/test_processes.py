@@ -52,6 +52,17 @@ def test_three_processes_resume_bit_identically_and_score_fewer_examples_than_pr
     assert (runs.metrics("run")["valid"]["examples"], runs.metrics("run")["valid"]["in_order"]) == (2, 1)
 
 
+def test_only_the_event_loops_of_gloo_become_batch_threads():
+    launcher = start(TOY, ENDLESS, "multi_cpu")
+    next(line for line in launcher.stdout if line.startswith("step 2/"))
+    threads = [thread.id for worker in psutil.Process(launcher.pid).children() for thread in worker.threads()]
+    seen = {(Path(f"/proc/{id}/comm").read_text().strip(), os.sched_getscheduler(id)) for id in threads}
+    Path("run/STOP").touch()
+    finish(launcher)
+    assert {name for name, policy in seen if policy == os.SCHED_BATCH} == {"gloo_tcp_loop"}
+    assert ("gloo_tcp_loop", os.SCHED_OTHER) not in seen
+
+
 def test_an_error_on_one_rank_ends_all():
     output = finish(start(TOY, f"{ENDLESS} --at step:3 --do error", "multi_cpu"), succeeds=False)
     assert "error: row 7 is bad" in output
