@@ -19,7 +19,9 @@ lint: .venv/.installed
 wheel-check: .venv/.installed
 	tests/check_wheel.sh $(PYTHON)
 
+# pip would compile on one core. Like pip, pass over the files that are meant for another Python.
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 	touch $@
